@@ -1,0 +1,3 @@
+"""The library shared by the causal-imaging bundles."""
+
+__version__ = "0.1.0"

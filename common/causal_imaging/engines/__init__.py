@@ -1,0 +1,1 @@
+"""Training and prediction on MONAI's ignite engines."""

@@ -1,0 +1,1 @@
+"""Transforms, per case and per batch."""
