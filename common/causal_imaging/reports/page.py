@@ -1,0 +1,32 @@
+"""Self-contained HTML pages. Templates escape every value, so users' text stays text."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from causal_imaging import __version__
+from causal_imaging.io.atomic import write_text
+from causal_imaging.io.scan import Frame
+
+
+def data_uri(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def picture_uri(picture: Frame) -> str:
+    """A picture as the `src` of an <img>."""
+    encoded = io.BytesIO()
+    Image.fromarray(picture).save(encoded, "JPEG", quality=85, subsampling=0)
+    return data_uri(encoded.getvalue(), "image/jpeg")
+
+
+def write_page(path: Path, template: str, title: str, **values: Any) -> None:
+    """Fill `templates/<template>`, which extends `page.html`."""
+    templates = Environment(
+        loader=PackageLoader("causal_imaging.reports"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    write_text(path, templates.get_template(template).render(title=title, version=__version__, **values))
