@@ -1,0 +1,139 @@
+"""Finding and decoding one frame of a DICOM file, without reading the others.
+
+Each frame is handed to pydicom as a data set of its own, which works alike in versions 2.4 and 3.
+"""
+
+import io
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pydicom
+from numpy.typing import NDArray
+from PIL import JpegImagePlugin
+from pydicom import Dataset, uid
+from pydicom.dataset import FileMetaDataset
+from pydicom.encaps import encapsulate
+
+from causal_imaging.errors import UserError
+from causal_imaging.io.faults import damaged, ends_early
+
+_IS_PYDICOM_2 = pydicom.__version__.startswith("2.")
+if _IS_PYDICOM_2:
+    from pydicom.pixel_data_handlers.util import apply_color_lut, convert_color_space
+else:
+    from pydicom.pixels import apply_color_lut, convert_color_space
+
+Span = tuple[int, int]
+"""Where some bytes start in the file, and how many they are."""
+
+_IMAGE_GROUP = slice(0x00280000, 0x00290000)
+_ITEM = b"\xfe\xff\x00\xe0"
+_JPEG_STARTS = (b"\xff\xd8\xff", b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP")
+_JPEG_END = b"\xff\xd9"
+
+
+def _pixel_array(single: Dataset) -> NDArray:
+    """RGB for every colour space. Where Pillow can decode, it does: GDCM ends the process on some damaged data."""
+    by_pillow = single.file_meta.TransferSyntaxUID in (uid.JPEGBaseline8Bit, uid.JPEG2000Lossless, uid.JPEG2000)
+    by_pillow = by_pillow and (single.SamplesPerPixel == 1 or single.BitsAllocated == 8)
+    if not _IS_PYDICOM_2:
+        single.pixel_array_options(decoding_plugin="pillow" if by_pillow else "")
+        return single.pixel_array
+    single.convert_pixel_data("pillow" if by_pillow else "")
+    if single.PhotometricInterpretation in ("YBR_FULL", "YBR_FULL_422"):
+        return convert_color_space(single.pixel_array, "YBR_FULL", "RGB")
+    return single.pixel_array
+
+
+def _image_module(dataset: Dataset, syntax: uid.UID) -> Dataset:
+    module = Dataset()
+    for element in dataset[_IMAGE_GROUP]:
+        module.add_new(element.tag, element.VR, element.value)
+    module.file_meta = FileMetaDataset()
+    module.file_meta.TransferSyntaxUID = syntax
+    if _IS_PYDICOM_2:
+        module.is_little_endian = syntax.is_little_endian
+    return module
+
+
+def palette_of(dataset: Dataset, syntax: uid.UID) -> NDArray:
+    """The colour of every stored value: (2 ** bits, 3)."""
+    module = _image_module(dataset, uid.ExplicitVRLittleEndian)
+    if not syntax.is_little_endian:  # pydicom takes a plain palette for little-endian whatever the file is
+        for element in module:
+            if element.keyword.endswith("PaletteColorLookupTableData"):
+                element.value = np.frombuffer(element.value, ">u2").astype("<u2").tobytes()
+    return apply_color_lut(np.arange(2**dataset.BitsAllocated, dtype=f"u{dataset.BitsAllocated // 8}"), module)[:, :3]
+
+
+class PixelData:
+    """The place of each frame in a file's Pixel Data element, at whose start `file` stands."""
+
+    def __init__(self, path: Path, file: BinaryIO, dataset: Dataset, syntax: uid.UID, count: int) -> None:
+        self._path, self._dataset, self._syntax = path, dataset, syntax
+        order = "<" if syntax.is_little_endian else ">"
+        if file.read(4) != struct.pack(f"{order}HH", 0x7FE0, 0x0010):
+            raise damaged(path, "it holds no pixel data")
+        field = file.read(4)
+        is_explicit = field in (b"OB\0\0", b"OW\0\0", b"UN\0\0")
+        self._vr = "OW" if field.startswith(b"OW") or dataset.BitsAllocated > 8 else "OB"
+        (length,) = struct.unpack(f"{order}I", file.read(4) if is_explicit else field)
+        start = file.tell()
+        available = file.seek(0, io.SEEK_END) - start
+        if syntax.is_compressed:
+            self._frames = self._compressed_frames(file, start, start + available, count)
+        else:
+            self._frames = self._plain_frames(start, min(length, available), count)
+        if len(self._frames) < count:
+            raise ends_early(path, len(self._frames), count)
+        if len(self._frames) > count:
+            raise damaged(path, f"it holds {len(self._frames)} frames where its header says {count}")
+
+    def _plain_frames(self, start: int, length: int, count: int) -> Sequence[Sequence[Span]]:
+        dataset = self._dataset
+        samples = 2 if dataset.PhotometricInterpretation == "YBR_FULL_422" else dataset.SamplesPerPixel
+        size = dataset.Rows * dataset.Columns * samples * dataset.BitsAllocated // 8
+        if size % 2 and count > 1 and self._vr == "OW" and not self._syntax.is_little_endian:
+            raise UserError(f"{self._path} has big-endian words that straddle its frames. Export it as little-endian.")
+        found = count if size * count <= length <= size * count + 1 else min(length // size, 2 * count)
+        return [[(start + index * size, size + size % 2)] for index in range(found)]
+
+    def _compressed_frames(self, file: BinaryIO, position: int, end: int, count: int) -> Sequence[Sequence[Span]]:
+        """A frame is one fragment, or the run of fragments from one start marker to the next."""
+        fragments: list[tuple[Span, bool]] = []
+        while file.seek(position) + 8 <= end and (item := file.read(16)).startswith(_ITEM):
+            length = int.from_bytes(item[4:8], "little")
+            if position + 8 + length > end:
+                break
+            fragments.append(((position + 8, length), item[8:].startswith(_JPEG_STARTS)))
+            position += 8 + length
+        frames: list[list[Span]] = []
+        for span, starts_picture in fragments[1:]:  # the first item is the offset table
+            if not frames or (count > 1 and (starts_picture or self._syntax == uid.RLELossless)):
+                frames.append([])
+            frames[-1].append(span)
+        return frames
+
+    def decode(self, file: BinaryIO, index: int) -> NDArray:
+        data = b""
+        for start, length in self._frames[index]:
+            file.seek(start)
+            data += file.read(length)
+        if self._syntax.is_compressed and self._syntax != uid.RLELossless and _JPEG_END not in data[-64:]:
+            raise damaged(self._path, f"frame {index} is cut short")
+        dataset = self._dataset
+        if self._syntax == uid.JPEGBaseline8Bit and dataset.PhotometricInterpretation.startswith("YBR"):
+            # Most clips are stored so, and libjpeg converts colours several times faster than pydicom.
+            with JpegImagePlugin.JpegImageFile(io.BytesIO(data)) as picture:
+                if picture.size != (dataset.Columns, dataset.Rows):
+                    raise damaged(self._path, f"frame {index} has another size than the header gives")
+                return np.asarray(picture)
+        single = _image_module(dataset, self._syntax)
+        single.NumberOfFrames = 1
+        if single.SamplesPerPixel > 1:
+            single.PlanarConfiguration = single.get("PlanarConfiguration") or 0
+        single.add_new("PixelData", self._vr, encapsulate([data]) if self._syntax.is_compressed else data)
+        return _pixel_array(single)

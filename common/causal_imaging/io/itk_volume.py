@@ -1,0 +1,73 @@
+"""NRRD and MetaImage, through ITK. These are decoded whole."""
+
+import math
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import itk
+import numpy as np
+from numpy.typing import NDArray
+
+from causal_imaging.io.display import Plane
+from causal_imaging.io.formats import Format
+from causal_imaging.io.limits import check_volume_bytes
+from causal_imaging.io.volume import VolumeScan
+
+# ITK loads its modules on first use, and its NRRD library keeps global state.
+_ITK_LOCK = threading.Lock()
+_LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+_MODALITIES = {"MET_MOD_CT": "CT", "MET_MOD_MR": "MR", "MET_MOD_US": "US"}
+
+
+class ItkScan(VolumeScan):
+    def __init__(self, path: Path, format_: Format) -> None:
+        self._format = format_
+        with _ITK_LOCK:
+            io = self._new_io()
+            io.SetFileName(str(path))
+            io.ReadImageInformation()
+            axes = range(io.GetNumberOfDimensions())
+            shape = [io.GetDimensions(axis) for axis in axes]
+            self._spacing = [io.GetSpacing(axis) for axis in axes]
+            self._origin = [io.GetOrigin(axis) for axis in axes]
+            self._direction = np.array([io.GetDirection(axis) for axis in axes]).T
+            self.channels = io.GetNumberOfComponents()
+            size = math.prod(shape) * self.channels * io.GetComponentSize()
+            dictionary = io.GetMetaDataDictionary()
+            keys = [key for key in dictionary.GetKeys() if key.startswith(("Segment", "Modality", "NRRD_space units"))]
+            fields = {key: str(dictionary[key]) for key in keys}
+        spatial = min(len(shape), 3)
+        affine = np.eye(4)
+        affine[:spatial, :spatial] = (self._direction * self._spacing)[:spatial, :spatial]
+        affine[:spatial, 3] = self._origin[:spatial]
+        modality = _MODALITIES.get(fields.get("Modality", ""))
+        super().__init__(path, shape, _LPS_TO_RAS @ affine, self._spacing, "mm", fields=fields, modality=modality)
+        check_volume_bytes(path, size)
+        self._voxels: NDArray | None = None
+
+    def _new_io(self) -> Any:
+        return (itk.NrrdImageIO if self._format is Format.NRRD else itk.MetaImageIO).New()
+
+    def _decode(self, indices: Sequence[int]) -> Iterator[Plane]:
+        with _ITK_LOCK:
+            if self._voxels is None:
+                self._voxels = itk.array_from_image(itk.imread(str(self.path), imageio=self._new_io()))
+        channels = (self.channels,) if self.channels > 1 else ()
+        stack = self._voxels.reshape(self.header.frame_count, self.header.height, self.header.width, *channels)
+        yield from (stack[index] for index in indices)
+
+    def write_labels(self, path: Path, planes: Iterable[NDArray], dtype: np.dtype) -> None:
+        voxels = np.empty((self.header.frame_count, self.header.height, self.header.width), dtype)
+        for index, plane in enumerate(planes):
+            voxels[index] = plane
+        with _ITK_LOCK:
+            image = itk.image_view_from_array(voxels.reshape(self.shape[::-1]))
+            image.SetSpacing(self._spacing)
+            image.SetOrigin(self._origin)
+            image.SetDirection(itk.matrix_from_array(np.ascontiguousarray(self._direction)))
+            try:
+                itk.imwrite(image, str(path), compression=True, imageio=self._new_io())
+            except RuntimeError as error:
+                raise OSError("ITK could not write it; the disk may be full") from error

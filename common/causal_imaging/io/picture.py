@@ -1,0 +1,107 @@
+"""PNG, JPEG, BMP, TIFF, WebP and GIF, through Pillow."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import BmpImagePlugin, GifImagePlugin, Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
+from PIL.ExifTags import Base as Tag
+
+from causal_imaging.io.display import Plane
+from causal_imaging.io.faults import damaged
+from causal_imaging.io.formats import Format
+from causal_imaging.io.limits import MAX_FRAMES, check_size
+from causal_imaging.io.scan import ScanHeader
+from causal_imaging.io.stored import StoredScan
+
+# Not Image.open: it warns about a large picture before our own limit can refuse it.
+PICTURE_FILES = {
+    Format.PNG: PngImagePlugin.PngImageFile,
+    Format.JPEG: JpegImagePlugin.JpegImageFile,
+    Format.BMP: BmpImagePlugin.BmpImageFile,
+    Format.TIFF: TiffImagePlugin.TiffImageFile,
+    Format.WEBP: WebPImagePlugin.WebPImageFile,
+    Format.GIF: GifImagePlugin.GifImageFile,
+}
+_STORED_MODES = ("L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16L", "I;16B")
+
+
+def _upright(plane: Plane, orientation: int) -> Plane:
+    """EXIF orientations 5 to 8 are 1 to 4 of the transposed picture."""
+    if orientation in (5, 6, 7, 8):
+        plane, orientation = plane.swapaxes(0, 1), orientation - 4
+    return plane[:: -1 if orientation in (3, 4) else 1, :: -1 if orientation in (2, 3) else 1]
+
+
+def _full_pages(image: TiffImagePlugin.TiffImageFile) -> list[int]:
+    """A TIFF may hold reduced copies of its pages, which are not frames."""
+    pages = []
+    for page in range(2 * MAX_FRAMES + 1):
+        try:
+            image.seek(page)
+        except EOFError:
+            break
+        if not image.tag_v2.get(Tag.NewSubfileType, 0) & 1:
+            pages.append(page)
+    return pages or [0]
+
+
+class PictureScan(StoredScan):
+    def __init__(self, path: Path, format_: Format) -> None:
+        self.path, self.format = path, format_
+        with self._open() as image:
+            if isinstance(image, TiffImagePlugin.TiffImageFile):
+                self._pages: Sequence[int] = _full_pages(image)
+                image.seek(self._pages[0])
+                width, height = image.tag_v2[Tag.ImageWidth], image.tag_v2[Tag.ImageLength]
+            else:
+                self._pages = range(getattr(image, "n_frames", 1))
+                width, height = image.size
+            # The PNG class's own getexif decodes the whole picture.
+            self._orientation = Image.Image.getexif(image).get(Tag.Orientation, 1)
+            self.has_palette = image.mode == "P"
+        if self._orientation in (5, 6, 7, 8):
+            width, height = height, width
+        super().__init__(path, ScanHeader(height, width, len(self._pages)))
+
+    @contextmanager
+    def _open(self) -> Iterator[Image.Image]:
+        with self.path.open("rb") as file, PICTURE_FILES[self.format](file) as image:
+            yield image
+
+    def _turned(self, plane: Plane) -> Plane:
+        return plane if self.format is Format.TIFF else _upright(plane, self._orientation)  # a TIFF loads upright
+
+    def _decode(self, indices: Sequence[int]) -> Iterator[Plane]:
+        with self._open() as image:
+            for index in indices:
+                image.seek(self._pages[index])
+                check_size(self.path, image.height, image.width)
+                yield self._turned(self._values(image))
+
+    def _values(self, image: Image.Image) -> Plane:
+        if image.mode in ("RGB", "RGBA") and any(";16" in str(tile[3]) for tile in getattr(image, "tile", ())):
+            image.load()
+            if self.format is not Format.BMP:
+                return self._deep_colour(image.tell())
+        if image.mode == "1":
+            image = image.convert("L")
+        elif image.mode not in _STORED_MODES:
+            image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+        return np.asarray(image)
+
+    def _deep_colour(self, page: int) -> Plane:
+        """Pillow keeps only the high byte of 16-bit colour, which turns a 12-bit picture nearly black."""
+        done, pages = cv2.imdecodemulti(np.fromfile(self.path, np.uint8), cv2.IMREAD_UNCHANGED, range=(page, page + 1))
+        if not done:
+            raise damaged(self.path)
+        return pages[0][..., [2, 1, 0, 3][: pages[0].shape[2]]]
+
+    def palette_indices(self, index: int) -> NDArray[np.uint8]:
+        """The stored indices of a picture that `has_palette`."""
+        with self._open() as image:
+            image.seek(self._pages[index])
+            return self._turned(np.asarray(image))
