@@ -1,7 +1,7 @@
-"""Finding pictures that are copies of one another: saved again, resized, annotated, or a moment apart."""
+"""Finding pictures that are copies of one another: saved again, resized, cropped, annotated, or a moment apart."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -24,7 +24,8 @@ FINGERPRINT_BYTES = 64
 
 _BLACK = 4
 _BLOCK = 2048
-_MOST_PAIRS_PER_PICTURE = 16
+_CROP_CANDIDATES = 2
+_LEAST_BLURRED_CORRELATION = 0.25
 # Unrelated pictures differ in 256 ± 11 of the 512 bits. 96 bits stand for a correlation of 0.83.
 _MOST_DIFFERING_BITS = 96
 
@@ -77,24 +78,68 @@ def case_signatures(cases: Sequence[Case]) -> Signatures:
 
 
 def near_duplicates(signatures: Signatures) -> list[tuple[int, int]]:
-    """Pairs of rows `(earlier, later)` that show the same picture.
+    """Pairs of rows `(earlier, later)` that show the same picture, cropped alike or not.
 
-    A thousand copies of one picture make half a million pairs. So a picture with more than 16 earlier twins is paired
-    with just enough of them to join them all in one group.
+    The pairs are enough to join all copies in one group. They are not every pair in it, of which a thousand copies
+    would make half a million.
     """
-    pairs = []
+    pairs: list[tuple[int, int]] = []
     group = np.arange(len(signatures))
-    rows_at_once = max(1, _BLOCK * _BLOCK // max(1, len(signatures)))
-    for start in range(0, len(signatures), rows_at_once):
-        stop = start + rows_at_once
-        alike = np.tril(signatures[start:stop] @ signatures[:stop].T > NEAR_DUPLICATE_CORRELATION, start - 1)
-        for row in np.flatnonzero(alike.any(axis=1)).tolist():
-            twins = np.flatnonzero(alike[row])
-            their_groups, one_of_each = np.unique(group[twins], return_index=True)
-            group[np.isin(group, their_groups)] = start + row
-            kept = twins if len(twins) <= _MOST_PAIRS_PER_PICTURE else twins[one_of_each]
-            pairs += [(twin, start + row) for twin in kept.tolist()]
-    return pairs
+
+    def join(row: int, twins: NDArray[np.intp]) -> None:
+        their_groups, one_of_each = np.unique(group[twins], return_index=True)
+        pairs.extend((min(row, twin), max(row, twin)) for twin in twins[one_of_each].tolist())
+        group[np.isin(group, their_groups)] = group[row]
+
+    for row, correlations in _correlations(signatures, with_later_rows=False):
+        if (twins := np.flatnonzero(correlations[:row] > NEAR_DUPLICATE_CORRELATION)).size:
+            join(row, twins)
+    # Another crop moves the fine structure off its cells. Blurred, it still points to the few pictures worth aligning.
+    for row, correlations in _correlations(_blurred(signatures), with_later_rows=True):
+        for _ in range(_CROP_CANDIDATES):
+            correlations[group == group[row]] = 0
+            other = int(correlations.argmax())
+            if correlations[other] < _LEAST_BLURRED_CORRELATION:
+                break
+            correlations[other] = 0
+            if _aligned_correlation(signatures[row], signatures[other]) > NEAR_DUPLICATE_CORRELATION:
+                join(row, np.array([other]))
+    return sorted(pairs)
+
+
+def _correlations(rows: Signatures, with_later_rows: bool) -> Iterator[tuple[int, NDArray[np.float32]]]:
+    """Each row's dot products with the others, worked out 16 MB at a time."""
+    at_once = max(1, _BLOCK * _BLOCK // max(1, len(rows)))
+    for start in range(0, len(rows), at_once):
+        others = rows if with_later_rows else rows[: start + at_once]
+        yield from enumerate(rows[start : start + at_once] @ others.T, start)
+
+
+def _blurred(signatures: Signatures) -> Signatures:
+    blurred = np.zeros((len(signatures), SIGNATURE_LENGTH // 2), dtype=np.float32)
+    for index, cells in enumerate(signatures.reshape(-1, _SIDE, _SIDE)):
+        blurred[index] = cv2.GaussianBlur(cells, (0, 0), 2, sigmaY=1)[:, ::2].ravel()
+    return _unit_rows(blurred)
+
+
+def _aligned_correlation(first: Signatures, second: Signatures) -> float:
+    """The best correlation when each side moves by up to 4 cells, and the top and the bottom by up to 2."""
+    across = first.reshape(_SIDE, _SIDE) @ _stretches(4).transpose(0, 2, 1)
+    down = _stretches(2) @ second.reshape(_SIDE, _SIDE)
+    return float((_unit_rows(across) @ _unit_rows(down).T).max())
+
+
+@cache
+def _stretches(reach: int) -> NDArray[np.float32]:
+    """Matrices that resample a line of cells, one for each pair of moves of its two ends."""
+    moves = range(-reach, reach + 1)
+    places = np.array([np.linspace(start, _SIDE - 1 + end, _SIDE) for start in moves for end in moves])
+    return np.maximum(0, 1 - np.abs(places[..., None] - np.arange(_SIDE))).astype(np.float32)
+
+
+def _unit_rows(rows: NDArray) -> Signatures:
+    flat = rows.reshape(len(rows), np.prod(rows.shape[1:]))
+    return flat / (np.linalg.norm(flat, axis=1, keepdims=True) + 1e-6)
 
 
 def fingerprint(signature: Signatures) -> bytes:
