@@ -6,7 +6,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 from PIL import BmpImagePlugin, GifImagePlugin, Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
 from PIL.ExifTags import Base as Tag
 
@@ -62,7 +61,7 @@ class PictureScan(StoredScan):
                 width, height = image.size
             # The PNG class's own getexif decodes the whole picture.
             self._orientation = Image.Image.getexif(image).get(Tag.Orientation, 1)
-            self.has_palette = image.mode == "P"
+            self._has_palette = image.mode == "P"
         if self._orientation in (5, 6, 7, 8):
             width, height = height, width
         super().__init__(path, ScanHeader(height, width, len(self._pages)))
@@ -100,8 +99,9 @@ class PictureScan(StoredScan):
             raise damaged(self.path)
         return pages[0][..., [2, 1, 0, 3][: pages[0].shape[2]]]
 
-    def palette_indices(self, index: int) -> NDArray[np.uint8]:
-        """The stored indices of a picture that `has_palette`."""
+    def palette_indices(self, index: int) -> Plane | None:
+        if not self._has_palette:
+            return None
         with self._open() as image:
             image.seek(self._pages[index])
-            return self._turned(np.asarray(image))
+            return self._turned(np.asarray(image)) if image.mode == "P" else None

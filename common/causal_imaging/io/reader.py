@@ -91,6 +91,9 @@ class FolderScan(StoredScan):
                 )
             yield from scan.planes()
 
+    def palette_indices(self, index: int) -> Plane | None:
+        return self._open(index).palette_indices(0)
+
 
 class ArrayScan(StoredScan):
     def __init__(self, array: NDArray) -> None:

@@ -48,6 +48,10 @@ class StoredScan(Scan):
                 )
             yield from [plane] * times
 
+    def palette_indices(self, index: int) -> Plane | None:
+        """The stored indices of a frame whose plane holds a palette's colours."""
+        return None
+
     def _scale_for(self, plane: Plane) -> GreyScale | None:
         if plane.dtype == np.uint8:
             return None

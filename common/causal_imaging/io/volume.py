@@ -56,6 +56,11 @@ class VolumeScan(StoredScan):
         )
         super().__init__(path, header)
 
+    @property
+    def is_segmentation(self) -> bool:
+        """Whether 3D Slicer wrote it as a segmentation, which may be cropped to what was drawn."""
+        return any(key.startswith("Segment") for key in self.fields) or self.path.name.lower().endswith(".seg.nrrd")
+
     @abstractmethod
     def write_labels(self, path: Path, planes: Iterable[NDArray], dtype: np.dtype) -> None:
         """Write one (height, width) plane per frame on this grid, with none of this file's free text."""
