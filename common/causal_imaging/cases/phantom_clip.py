@@ -61,7 +61,6 @@ def draw_clip(still: Frame, site: Site | None, earliness: float, rng: np.random.
         blob = expit((1.1 - distance) / 0.08)
     perfusion = (1 + 0.22 * smooth_noise(shape, (9, 9), rng)) * (1 - blob) * rng.uniform(0.24, 0.32)
     lesion = blob * rng.uniform(0.7, 0.85)
-    bubbles = 255 * np.exp(0.07 * speckle_db((2 * shape[0], 2 * shape[1]), rng))
 
     frames = np.empty((FRAME_COUNT, shape[0], 2 * shape[1], 3), np.uint8)
     for index, (tissue_level, lesion_level) in enumerate(zip(*_enhancement(earliness), strict=True)):
@@ -69,8 +68,7 @@ def draw_clip(still: Frame, site: Site | None, earliness: float, rng: np.random.
         if index in out_of_plane:
             bmode, _ = draw_bmode(shape, None, 0, rng)
             uptake = 0.45 + 0.12 * smooth_noise(shape, (6, 6), rng)
-        top, left = rng.integers(shape)  # bubbles flow, so each frame has another patch of their speckle
-        contrast = _moved(uptake, shifts[index]) * bubbles[top : top + shape[0], left : left + shape[1]]
+        contrast = 255 * _moved(uptake, shifts[index]) * np.exp(0.07 * speckle_db(shape, rng))  # bubbles flow
         frames[index, :, : shape[1]] = _moved(bmode, shifts[index])
         frames[index, :, shape[1] :] = cv2.applyColorMap(np.clip(contrast, 0, 255).astype(np.uint8), _AMBER)
     return PhantomClip(frames, blob > 0.5, outlined, times_s, shifts, out_of_plane)
