@@ -47,7 +47,6 @@ def read_exam(
     selection: str = "curve",
     align: bool = True,
     reference: int | None = None,
-    name: str = "the clip",
 ) -> ContrastExam:
     """Choose and align `frames` contrast pictures. The choice depends on neither `reference` nor `align`.
 
@@ -55,9 +54,8 @@ def read_exam(
         contrast_side: "left", "right", "full" for a clip of contrast only, or "auto" to decide where that is plain.
         selection: "curve" to follow the enhancement, or "even".
         reference: the outlined frame, to which the others are aligned.
-        name: what error messages call the clip.
     """
-    header = clip.header
+    header, name = clip.header, str(getattr(clip, "name", "the clip"))
     _check(header, frames, contrast_side, selection, reference, name)
     times, in_seconds = _frame_times(header)
     samples = _sample(times, in_seconds)
@@ -83,7 +81,7 @@ def read_exam(
         scale = np.array([contrast_box.bottom - contrast_box.top, contrast_box.right - contrast_box.left]) / _THUMBNAIL
         shifts = (motion.shifts[is_sample] - motion.shifts[np.searchsorted(seen, reference)]) * scale
     intensity = _grey(thumbnails[contrast_side][is_sample]).mean(axis=(1, 2)) / 255
-    kept = in_plane(likeness, enhancing=bmode_box is None)
+    kept = in_plane(likeness, intensity if bmode_box is None else None)
     curve = TimeIntensityCurve(samples, times[samples], in_seconds, intensity, kept, shifts)
 
     points = choose_points(curve, frames, selection)

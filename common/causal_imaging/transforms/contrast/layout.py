@@ -10,8 +10,8 @@ from causal_imaging.io.scan import Box, ScanHeader
 CONTRAST_SIDES = ("auto", "left", "right", "full")
 
 _LIT_LEVEL = 16
-_COLOURED_SATURATION = 0.25
-_STEADY, _TINTED_ENHANCES, _GREY_ENHANCES = 0.1, 0.15, 0.3  # changes in brightness, as shares of its peak
+_COLOURED_SATURATION, _DEEP_SATURATION = 0.25, 0.65
+_STEADY, _DEEP_TINT_ENHANCES, _WASHES_IN = 0.1, 0.15, 0.3  # changes in brightness, as shares of its peak
 
 
 def side_by_side_boxes(header: ScanHeader) -> tuple[Box, Box]:
@@ -36,19 +36,18 @@ def find_contrast_side(left: NDArray[np.uint8], right: NDArray[np.uint8], name: 
     change = {side: float(np.ptp(curve) / max(curve.max(), _LIT_LEVEL)) for side, curve in brightness.items()}
 
     def enhances(side: str) -> bool:
-        if colour[side] == "tinted":
-            return change[side] >= _TINTED_ENHANCES
-        # A grey picture also brightens when the probe touches the skin, but in one jump; contrast starts dark.
+        if colour[side] == "tinted" and np.median(_saturation(_lit_pixels(means[side]))) >= _DEEP_SATURATION:
+            return change[side] >= _DEEP_TINT_ENHANCES
+        # Grey or sepia B-mode also brightens when the probe touches the skin, but in one jump.
         curve = brightness[side]
         rise = curve.max() - curve[0]
-        is_wash_in = rise >= _GREY_ENHANCES * max(curve.max(), _LIT_LEVEL) and np.diff(curve).max() < 0.6 * rise
-        return colour[side] == "grey" and bool(is_wash_in)
+        is_wash_in = rise >= _WASHES_IN * max(curve.max(), _LIT_LEVEL) and np.diff(curve).max() < 0.6 * rise
+        return colour[side] in ("grey", "tinted") and bool(is_wash_in)
 
     for side, other in (("left", "right"), ("right", "left")):
         # Some scanners tint B-mode, so a tint decides only if the grey half is not the one that enhances.
-        if (colour[side], colour[other]) == ("tinted", "grey") and (
-            change[side] > change[other] or not enhances(other)
-        ):
+        is_only_tint = (colour[side], colour[other]) == ("tinted", "grey")
+        if is_only_tint and (change[side] > change[other] or not enhances(other)):
             return side
         # The steady half must show tissue before the contrast arrives, or it is a part that takes none up.
         shows_tissue = brightness[other].min() > 1.25 * brightness[side].min()
@@ -72,16 +71,23 @@ def find_contrast_side(left: NDArray[np.uint8], right: NDArray[np.uint8], name: 
 
 def _colouring(picture: NDArray[np.float32]) -> str:
     """Whether most lit pixels are grey or of one hue. Labels, body marks and colour bars are too small to count."""
-    pixels = picture.reshape(-1, 3)
-    pixels = pixels[pixels.max(axis=1) >= _LIT_LEVEL]
+    pixels = _lit_pixels(picture)
     if len(pixels) < 0.05 * picture[..., 0].size:
         return "dark"
-    is_coloured = np.ptp(pixels, axis=1) >= _COLOURED_SATURATION * pixels.max(axis=1)
+    is_coloured = _saturation(pixels) >= _COLOURED_SATURATION
     if is_coloured.mean() < 0.25:
         return "grey"
     hues = pixels[is_coloured] - pixels[is_coloured].mean(axis=1, keepdims=True)
     has_one_hue = np.linalg.norm(hues.sum(axis=0)) > 0.85 * np.linalg.norm(hues, axis=1).sum()
     return "tinted" if is_coloured.mean() > 0.6 and has_one_hue else "of mixed colours"
+
+
+def _lit_pixels(picture: NDArray[np.float32]) -> NDArray[np.float32]:
+    return picture[picture.max(axis=2) >= _LIT_LEVEL]
+
+
+def _saturation(pixels: NDArray[np.float32]) -> NDArray[np.float32]:
+    return np.ptp(pixels, axis=1) / pixels.max(axis=1)
 
 
 def _brightness(thumbnails: NDArray[np.uint8]) -> NDArray[np.float64]:

@@ -1,6 +1,7 @@
 """How far the tissue has moved on each frame, and on which frames the probe has left the plane."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import cv2
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import fft
 
 _FARTHEST_SHIFT = 0.2  # of the picture's side
 _LEAST_LIKENESS = 0.3  # unrelated pictures reach about 0.2 at their best shift
-_IN_PLANE_SHARE = 0.6  # of a typical frame's likeness
+_IN_PLANE_SHARE, _ENHANCING_IN_PLANE_SHARE = 0.6, 0.35  # of a typical frame's likeness
 _NEIGHBOURS = 5
 
 
@@ -39,18 +40,20 @@ def track(thumbnails: NDArray[np.uint8], shapes_view: NDArray[np.bool_]) -> Moti
     return _match(spectra, np.sum([shifted_back(structure[index], first.shifts[index]) for index in alike], axis=0))
 
 
-def in_plane(likeness: NDArray[np.float64], enhancing: bool) -> NDArray[np.bool_]:
+def in_plane(likeness: NDArray[np.float64], intensity: NDArray[np.float64] | None = None) -> NDArray[np.bool_]:
     """Which frames show the usual view. At least one does.
 
     Args:
-        enhancing: the frames are contrast pictures, which are unlike that view until the contrast arrives. Only a
-            dip, with likelier frames before and after it, then shows that the probe moved.
+        intensity: the frames' brightness, if they are contrast pictures. Those are unlike the view before the contrast
+            arrives and after it has gone, so a dim frame is judged against the frames just before and after it.
     """
     typical = np.full(len(likeness), np.percentile(likeness, 75, method="lower"))
-    if enhancing:
-        windows = np.lib.stride_tricks.sliding_window_view(np.pad(likeness, _NEIGHBOURS), _NEIGHBOURS).max(axis=1)
-        typical = np.minimum(windows[: len(likeness)], windows[_NEIGHBOURS + 1 :])
-    return (likeness >= _IN_PLANE_SHARE * typical) | (typical < _LEAST_LIKENESS)
+    share = _IN_PLANE_SHARE
+    if intensity is not None:
+        best = np.lib.stride_tricks.sliding_window_view(np.pad(likeness, _NEIGHBOURS), _NEIGHBOURS).max(axis=1)
+        nearby = np.minimum(best[: len(likeness)], best[_NEIGHBOURS + 1 :])
+        typical, share = np.where(intensity > np.median(intensity), typical, nearby), _ENHANCING_IN_PLANE_SHARE
+    return (likeness >= share * typical) | (typical < _LEAST_LIKENESS)
 
 
 def shifted_back(picture: np.ndarray, shift: NDArray[np.float64]) -> np.ndarray:
@@ -69,6 +72,7 @@ def _structure(thumbnail: NDArray[np.uint8]) -> NDArray[np.float32]:
     return detail / max(float(np.linalg.norm(detail)), 1.0)
 
 
+@cache
 def _window(height: int, width: int) -> NDArray[np.float32]:
     """Fades the borders, where the skin line stays put and tissue enters and leaves."""
     down, across = (
