@@ -1,4 +1,4 @@
-"""Signs that a picture is not one plain B-mode view. They are hints for a person to look at, never grounds to drop it."""
+"""Signs that a picture is not one plain B-mode view. They are for a person to look at, not grounds to drop it."""
 
 import cv2
 import numpy as np

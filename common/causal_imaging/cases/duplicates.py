@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 
 import cv2
@@ -56,21 +57,15 @@ def _blur(picture: NDArray, sigma: float) -> NDArray:
     return cv2.GaussianBlur(picture, (0, 0), sigma)
 
 
-def source_frame(case: Case) -> int:
-    """The frame of `case.source` that stands for the case. Beside a video, `case.frame` counts the video's."""
-    return 0 if case.image and case.video else case.frame or 0
-
-
 def case_signatures(cases: Sequence[Case]) -> Signatures:
     """A row per case, from its outlined frame or else its first. An unreadable scan is like no other."""
     signatures = np.zeros((len(cases), SIGNATURE_LENGTH), dtype=np.float32)
 
     def fill(index: int) -> None:
         case = cases[index]
-        try:
-            signatures[index] = signature(open_scan(case.source).frame(source_frame(case)))
-        except UserError:
-            return
+        frame = 0 if case.image and case.video else case.frame or 0  # beside a video, `frame` counts the video's
+        with suppress(UserError):
+            signatures[index] = signature(open_scan(case.source).frame(frame))
 
     with ThreadPoolExecutor(max_workers=min(8, cv2.getNumberOfCPUs())) as pool:
         list(pool.map(fill, range(len(cases))))

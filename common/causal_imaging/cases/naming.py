@@ -32,8 +32,8 @@ _PATIENT_FOLDER = re.compile(r"(patient|pat|pt|subject|sub)[ _-]?\d+")
 
 
 def plain(text: str) -> str:
-    """Text as it is compared: lower case, single spaces, and accents composed (macOS stores them apart)."""
-    return " ".join(unicodedata.normalize("NFC", text).lower().split())
+    """Text as it is compared: lower case, single spaces, and one Unicode form (macOS stores accents apart)."""
+    return " ".join(unicodedata.normalize("NFKC", text).lower().split())
 
 
 @lru_cache(maxsize=4096)

@@ -1,18 +1,19 @@
 """Giving DDTI's XML files and COCO's JSON files to the scans that they outline."""
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path, PureWindowsPath
+from itertools import takewhile
+from operator import eq
+from pathlib import Path
 from xml.etree import ElementTree
 
 from causal_imaging.cases.case import Case
 from causal_imaging.cases.listing import Notes
 from causal_imaging.cases.naming import SPLIT_WORDS, plain, words
 from causal_imaging.errors import UserError
+from causal_imaging.io.annotations import outlined_images, read_annotation
 from causal_imaging.io.formats import stem
-from causal_imaging.io.masks import outlined_images
 
 # Its two free-text reports are left out: they could name anybody.
 _DDTI_FIELDS = ("age", "sex", "composition", "echogenicity", "margins", "calcifications", "tirads")
@@ -23,10 +24,10 @@ def attach_polygon_files(
 ) -> list[Case]:
     """A scan that has mask pictures keeps those alone. Documents that outline nothing are added to `unused`."""
     updated = {case.source: case for case in cases}
-    by_name: dict[str, list[Path]] = defaultdict(list)
+    by_stem: dict[str, list[Path]] = defaultdict(list)
     by_ddti_file: dict[tuple[Path, str], list[Path]] = defaultdict(list)
     for path in updated if documents else ():
-        by_name[plain(path.name)].append(path)
+        by_stem[stem(path)].append(path)
         by_ddti_file[path.parent, stem(path).rpartition("_")[0]].append(path)
     has_pictures = {case.source for case in cases if case.masks}
 
@@ -35,9 +36,11 @@ def attach_polygon_files(
         views = by_ddti_file.get((document.parent, document.stem), []) if is_xml else []
         try:
             names = outlined_images(document)
-        except UserError:
-            # A broken `7.xml` beside `7_1.jpg` is still its mask, so that it is refused by name when it is read.
+        except UserError as error:
+            # A broken `7.xml` beside `7_1.jpg` is still its mask, and spoils that case alone when it is read.
             names = {view.name for view in views}
+            if not views:
+                notes.faults.append(str(error))
         if is_xml:
             stems = {plain(stem(Path(name))) for name in names}
             outlined = [view for view in views if plain(stem(view)) in stems]
@@ -45,7 +48,7 @@ def attach_polygon_files(
             for view in views if fields is not None else ():
                 updated[view] = replace(updated[view], group=str(document), extra=fields or {})
         else:
-            outlined = _coco_scans(document, names, by_name, notes)
+            outlined = _coco_scans(document, by_stem, notes) if names else []
         outlined = [scan for scan in outlined if scan not in has_pictures]
         for scan in outlined:
             updated[scan] = replace(updated[scan], masks=(*updated[scan].masks, document))
@@ -62,18 +65,21 @@ def _ddti_fields(document: Path) -> dict[str, str] | None:
     return {name: case.findtext(name, "").strip() for name in _DDTI_FIELDS} if case.tag == "case" else None
 
 
-def _coco_scans(document: Path, names: set[str], by_name: dict[str, list[Path]], notes: Notes) -> list[Path]:
+def _coco_scans(document: Path, by_stem: dict[str, list[Path]], notes: Notes) -> list[Path]:
     its_splits = _splits_named(document.stem)
 
-    def closeness(scan: Path, parts: Sequence[str]) -> tuple[int, int, bool]:
-        same_ending = os.path.commonprefix([[plain(part) for part in reversed(scan.parts)], list(reversed(parts))])
-        same_start = os.path.commonprefix([scan.parts, document.parts])
-        return len(same_ending), len(same_start), bool(its_splits & _splits_named(" ".join(scan.parts[-3:-1])))
+    def closeness(scan: Path, parts: list[str]) -> tuple[int, int, bool, bool]:
+        same_ending = _shared_length([plain(part) for part in reversed(scan.parent.parts)], parts[-2::-1])
+        same_start = _shared_length(scan.parts, document.parts)
+        same_split = bool(its_splits & _splits_named(" ".join(scan.parts[-3:-1])))
+        return same_ending, same_start, same_split, plain(scan.name) == parts[-1]
 
     scans = []
-    for name in sorted(names):
-        parts = PureWindowsPath(plain(name)).parts
-        ranked = sorted(((closeness(scan, parts), scan) for scan in by_name.get(parts[-1], [])), reverse=True)
+    for name in (marked.name for entries in read_annotation(document).by_stem.values() for marked in entries):
+        parts = [plain(part) for part in name.parts]
+        ranked = sorted(
+            ((closeness(scan, parts), scan) for scan in by_stem.get(stem(Path(name.name)), [])), reverse=True
+        )
         if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
             notes.faults.append(
                 f"{document} outlines '{name}', which may be {ranked[0][1]} or {ranked[1][1]}. "
@@ -81,7 +87,11 @@ def _coco_scans(document: Path, names: set[str], by_name: dict[str, list[Path]],
             )
         elif ranked:
             scans.append(ranked[0][1])
-    return scans
+    return list(dict.fromkeys(scans))
+
+
+def _shared_length(first: Sequence[str], second: Sequence[str]) -> int:
+    return sum(takewhile(bool, map(eq, first, second)))
 
 
 def _splits_named(text: str) -> set[str]:

@@ -16,7 +16,7 @@ def is_exam_folder(folder: Path, files: Sequence[Path]) -> bool:
 
 
 def frames_and_masks(files: Sequence[Path]) -> tuple[list[Path], dict[int, list[Path]]]:
-    """One folder's frames in the reader's order, and the masks among `files` (`10_mask.png`) under their frame's index."""
+    """One folder's frames in the reader's order, and its masks (`10_mask.png`) under their frame's index."""
     frames = frame_files(files[0].parent)
     index_of = {plain(stem(path)): index for index, path in enumerate(frames)}
     masks: dict[int, list[Path]] = {}
@@ -31,7 +31,7 @@ def exam_cases(
     listing: Listing, exams: Mapping[Path, Sequence[Path]], unused: dict[Path, str], notes: Notes
 ) -> list[Case]:
     """One case per exam. Masks of other frames than the outlined one are added to `unused`."""
-    indexed = {}
+    indexed: dict[Path, tuple[Path, Path]] = {}
     for rawframes in sorted({folder.parents[2] for folder in exams}):
         for index_file in sorted([*rawframes.parent.glob("*.json"), *rawframes.parent.glob("annotations/*.json")]):
             for file_name in _outlined_frames(index_file):

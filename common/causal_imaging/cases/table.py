@@ -104,7 +104,7 @@ def read_table(path: Path, columns: Mapping[str, str]) -> Table:
 
 
 def _squeeze(heading: str) -> str:
-    return re.sub(r"[\W_]", "", plain(heading).replace("µ", "u").replace("μ", "u"))
+    return re.sub(r"[\W_]", "", plain(heading).replace("μ", "u"))
 
 
 def _positions(headings: Sequence[str], columns: Mapping[str, str]) -> dict[str, int]:

@@ -22,8 +22,8 @@ _MUST_AGREE = ("video", "frame", "pixel_size_mm", "diagnosis", "group", "split")
 
 
 def diagnosis_word(text: object) -> str:
-    """`1`, `1.0` and ` 1 ` are one label, as are `Benign` and `benign`."""
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", plain(str(text)))
+    """`1`, `1.0` and ` 1 ` are one label, as are `Benign.` and `benign`."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", plain(str(text)).removesuffix("."))
 
 
 def table_cases(
@@ -45,7 +45,7 @@ def table_cases(
                     cases[case.name] = number, _merge(earlier, number, case, has_paths=rows.has_paths)
                     notes.skip("repeated table row")
         except UserError as error:
-            notes.faults.append(f"{table.path}, row {row.number}: {error}")
+            notes.faults.append(f"{table.path.name}, row {row.number}: {error}")
     return [case for _, case in cases.values()]
 
 

@@ -1,0 +1,129 @@
+"""`causal-imaging check`: an audit of a data set, before any training."""
+
+import json
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from causal_imaging.bundle.catalogue import bundle_folder
+from causal_imaging.cases.audit import Audit, audit_cases
+from causal_imaging.cases.case import Case
+from causal_imaging.cases.find import survey_cases
+from causal_imaging.cases.inspection import inspect_case, outlined_view
+from causal_imaging.cases.listing import OUTPUT_MARKER
+from causal_imaging.errors import UserError
+from causal_imaging.io.atomic import write_text
+from causal_imaging.io.masks import Labels
+from causal_imaging.io.spreadsheet import write_csv
+from causal_imaging.reports.overlay import overlay
+from causal_imaging.reports.page import picture_uri, write_page
+
+_KIND = "check"
+_CONTACT_SHEET_SIZE = 48
+_PICTURES_PER_FINDING = 12
+_LINES_PER_FINDING = 50
+_OUTLINE_COLOUR = (0, 230, 120)
+
+
+def check(
+    dataset_dir: str | Path,
+    output_dir: str | Path,
+    cases: str | Path | None = None,
+    columns: Mapping[str, str] | None = None,
+    diagnoses: Mapping[str, str] | None = None,
+    labels: Labels | None = None,
+    bundle: str | Path | None = None,
+    seed: int = 0,
+) -> None:
+    """Audit a data set, and write report.html, check.json and a cases.csv to train on.
+
+    Args:
+        dataset_dir: a folder, searched in depth, or one file.
+        output_dir: where the three files go.
+        cases: a table of cases, CSV or xlsx.
+        columns: our column names to the table's headings.
+        diagnoses: the study's words or numbers to ours.
+        labels: the structures to take from masks that hold several.
+        bundle: a bundle's name or folder. The data is then read as that bundle reads it.
+        seed: chooses the cases on the contact sheet.
+    """
+    output = Path(str(output_dir)).expanduser().resolve()
+    _refuse_to_overwrite(output, Path(str(dataset_dir)).expanduser().resolve(), cases)
+    settings = _training_settings(bundle) if bundle else {}
+    labels = labels or settings.get("labels")
+    found, faults = survey_cases(
+        dataset_dir, cases, columns, diagnoses, settings.get("clips_are_contrast", False), exclude=[output]
+    )
+    write_text(output / OUTPUT_MARKER, _KIND)
+    with ThreadPoolExecutor(max_workers=min(8, os.cpu_count() or 1)) as pool:
+        work = pool.map(lambda case: inspect_case(case, labels), found.cases)
+        inspections = list(tqdm(work, "Reading", len(found.cases), unit="case", disable=None, leave=False))
+    audit = audit_cases(found, faults, inspections)
+
+    write_text(output / "check.json", json.dumps(audit.findings, indent=1))
+    write_csv(output / "cases.csv", audit.table, columns=["image"])
+    _write_report(output / "report.html", audit, labels, seed)
+    print(f"{len(found.cases)} cases found, {len(audit.table)} fit to train on.", *audit.findings["warnings"], sep="\n")
+    print(f"Report: {output / 'report.html'}")
+    settings_to_use = ["--dataset_dir", str(found.root), "--cases", str(output / "cases.csv")]
+    print(f"To train on them: {shlex.join(settings_to_use)}")
+
+
+def _refuse_to_overwrite(output: Path, dataset: Path, table: str | Path | None) -> None:
+    marker = output / OUTPUT_MARKER
+    is_earlier_check = marker.is_file() and marker.read_text() == _KIND
+    is_in_use = output.is_dir() and any(output.iterdir()) and not is_earlier_check
+    if output == dataset or (dataset in output.parents and is_in_use):
+        raise UserError(f"`output_dir` is {output}, which is part of the data. Give a new folder.")
+    if table and Path(str(table)).expanduser().resolve() == output / "cases.csv":
+        raise UserError(f"{table} is the table to check, and would be overwritten. Give another `output_dir`.")
+    for name in ("cases.csv", "report.html", "check.json", OUTPUT_MARKER):
+        if (output / name).exists() and not is_earlier_check:
+            raise UserError(
+                f"{output / name} is not from an earlier check, and would be lost. Give another `output_dir`."
+            )
+
+
+def _training_settings(bundle: str | Path) -> dict[str, Any]:
+    """The bundle's top-level settings, and `clips_are_contrast` if any of its components is given that."""
+    parts: list[dict[str, Any]] = []
+
+    def remember(part: dict[str, Any]) -> dict[str, Any]:
+        parts.append(part)
+        return part
+
+    settings = json.loads((bundle_folder(bundle) / "configs" / "train.json").read_bytes(), object_hook=remember)
+    return settings | {"clips_are_contrast": any(part.get("clips_are_contrast") is True for part in parts)}
+
+
+def _write_report(path: Path, audit: Audit, labels: Labels | None, seed: int) -> None:
+    by_name = {case.name: case for case in audit.readable}
+
+    def tile(name: str) -> dict[str, str]:
+        case = by_name[name]
+        frame, header, mask = outlined_view(case, labels)
+        picture = overlay(frame, header, [] if mask is None else [(mask, _OUTLINE_COLOUR)], side=224)
+        facts = (case.diagnosis, case.split, "no mask" if mask is None else None)
+        return {"name": name, "facts": ", ".join(filter(None, facts)), "picture": picture_uri(picture)}
+
+    write_page(
+        path,
+        "check.html",
+        "Data check",
+        found=audit.findings,
+        sheet=[case.name for case in _sample(audit.readable, seed)],
+        tile=tile,
+        most_pictures=_PICTURES_PER_FINDING,
+        most_lines=_LINES_PER_FINDING,
+    )
+
+
+def _sample(cases: Sequence[Case], seed: int) -> list[Case]:
+    chosen = np.random.default_rng(seed).permutation(len(cases))[:_CONTACT_SHEET_SIZE]
+    return [cases[index] for index in sorted(chosen)]
