@@ -1,0 +1,55 @@
+"""What the engines ask of a network and a loss.
+
+A plain module that maps an image to mask logits, and a plain `loss(logits, mask)`, work as they are. Networks and
+losses that need more of a case derive from the classes here.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from torch import Tensor, nn
+
+from causal_imaging.errors import UserError
+
+Tensors = dict[str, Tensor]
+"""A batch, or a network's outputs, by name. Outputs named `*_logits` are averaged over flips."""
+
+
+class CaseNetwork(nn.Module):
+    """A network that reads a whole batch. It refuses weights that do not fit, even under a lenient loader."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_load_state_dict_post_hook(_refuse_partial_weights)
+
+    def forward_cases(self, batch: Mapping[str, Tensor]) -> Tensors:
+        raise NotImplementedError
+
+
+class CaseLoss(nn.Module):
+    """A loss on all of a network's outputs. It returns named terms, which the trainer adds up and logs."""
+
+    def forward(self, outputs: Tensors, batch: Mapping[str, Tensor]) -> Tensors:
+        raise NotImplementedError
+
+
+def run_network(network: nn.Module, batch: Mapping[str, Tensor]) -> Tensors:
+    if isinstance(network, CaseNetwork):
+        return network.forward_cases(batch)
+    return {"mask_logits": network(batch["image"])}
+
+
+def loss_terms(loss: Callable[..., Any], outputs: Tensors, batch: Mapping[str, Tensor]) -> Tensors:
+    if isinstance(loss, CaseLoss):
+        return loss(outputs, batch)
+    if "class_logits" in outputs:
+        return {"diagnosis": loss(outputs["class_logits"], batch["class_index"])}
+    return {"mask": loss(outputs["mask_logits"], batch["mask"])}
+
+
+def _refuse_partial_weights(network: nn.Module, keys: Any) -> None:
+    if keys.missing_keys or keys.unexpected_keys:
+        raise UserError(
+            f"The weights do not fit this {type(network).__name__}: {len(keys.missing_keys)} tensors are missing and "
+            f"{len(keys.unexpected_keys)} are left over, such as '{(keys.missing_keys + keys.unexpected_keys)[0]}'."
+        )

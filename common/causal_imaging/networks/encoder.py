@@ -1,0 +1,64 @@
+"""timm encoders whose pretrained weights are fetched when training starts, never when they are built."""
+
+import logging
+from typing import Any
+
+import timm
+from torch import Tensor, nn
+
+from causal_imaging.errors import UserError, nearest_hint
+
+logger = logging.getLogger(__name__)
+
+
+class Encoder(nn.Module):
+    """A feature pyramid: (batch, channels, H, W) to one map per level, finest first, from stride 4 down."""
+
+    def __init__(self, name: str, pretrained: bool, in_channels: int = 3) -> None:
+        super().__init__()
+        if not timm.is_model(name):
+            raise UserError(f"timm has no encoder named '{name}'. {nearest_hint(name, timm.list_models())}")
+        self.name, self.pretrained, self.in_channels = name, pretrained, in_channels
+        self.pyramid: Any = self._create(pretrained=False)
+        info = self.pyramid.feature_info
+        self.levels = [level for level, stride in enumerate(info.reduction()) if stride >= 4]
+        self.channels: list[int] = [info.channels()[level] for level in self.levels]
+
+    def _create(self, pretrained: bool) -> nn.Module:
+        return timm.create_model(self.name, pretrained=pretrained, features_only=True, in_chans=self.in_channels)
+
+    def load_pretrained(self) -> None:
+        try:
+            weights = self._create(pretrained=True).state_dict()
+        except Exception as error:  # the hub's client has many error types of its own
+            raise UserError(
+                f"Cannot fetch the pretrained weights of '{self.name}' from huggingface.co ({type(error).__name__}). "
+                "Check the connection, choose another encoder, or train from scratch with --pretrained false."
+            ) from error
+        self.pyramid.load_state_dict(weights)
+        logger.info("Loaded the pretrained weights of %s.", self.name)
+
+    def require_stages(self) -> None:
+        if not isinstance(self.pyramid, nn.ModuleDict):
+            raise UserError(
+                f"'{self.name}' cannot be run stage by stage. Choose a ConvNeXt, ResNet or DenseNet encoder."
+            )
+
+    def run_stage(self, stage: int, features: Tensor) -> Tensor:
+        """From the level before `stage` (the image, for 0) to that level, so that a caller can act between levels."""
+        level, first = 0, self.levels[stage - 1] + 1 if stage else 0
+        for name, layer in self.pyramid.items():
+            if first <= level <= self.levels[stage]:
+                features = layer(features)
+            level += name in self.pyramid.return_layers
+        return features
+
+    def forward(self, image: Tensor) -> list[Tensor]:
+        features = self.pyramid(image)
+        return [features[level] for level in self.levels]
+
+
+def standardise(image: Tensor) -> Tensor:
+    """Give each picture mean 0 and deviation about 1, which takes out the scanner's overall gain."""
+    centred = image - image.mean((1, 2, 3), keepdim=True)
+    return centred / (centred.square().mean((1, 2, 3), keepdim=True) + 1e-3).sqrt()
