@@ -1,0 +1,59 @@
+"""Claiming an output folder: one run at a time, and never over inputs or someone else's files."""
+
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from causal_imaging.bundle.weights import WEIGHTS
+from causal_imaging.engines.devices import is_main_rank
+from causal_imaging.errors import UserError
+
+MARKER = ".causal-imaging"
+_SHARED_ENTRIES = ("report.html", "metrics.json", "predictions.csv", "masks")
+_ENTRIES = {
+    "training": (*_SHARED_ENTRIES, "configs", "models", "docs", "split.csv", "curves.csv", "checkpoints", "validation"),
+    "predictions": (*_SHARED_ENTRIES, "video_masks", "curves", "segmentations", "subgroups.csv"),
+}
+
+
+class OutputFolder:
+    """Holds the folder's lock from construction to `release`. The system frees the lock of a killed process.
+
+    Args:
+        kind: "training" or "predictions".
+    """
+
+    def __init__(self, path: str | Path | None, kind: str, dataset_dir: str | Path | None = None) -> None:
+        if path is None:
+            raise UserError("Say where to write: --output_dir FOLDER.")
+        self.path = Path(path)
+        self._lock = FileLock(self.path / f"{MARKER}.lock", timeout=0, is_singleton=True)
+        if not is_main_rank():
+            return
+        self._protect(kind, dataset_dir)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire()
+            (self.path / MARKER).write_text(kind)
+        except Timeout:
+            raise UserError(f"Another run is writing to {self.path}. Wait, or choose another --output_dir.") from None
+        except OSError as error:
+            raise UserError(f"Cannot write to {self.path}: {error.strerror}.") from error
+
+    def _protect(self, kind: str, dataset_dir: str | Path | None) -> None:
+        entries = [self.path.resolve() / name for name in _ENTRIES[kind]]
+        if dataset_dir is not None:
+            data = Path(dataset_dir).resolve()
+            if data == self.path.resolve() or any(data.is_relative_to(entry) for entry in entries):
+                raise UserError(f"Writing to {self.path} would write among the inputs. Choose another --output_dir.")
+        if kind == "training" and (self.path / WEIGHTS).exists():
+            raise UserError(f"{self.path} already holds a finished run. Choose another --output_dir, or delete it.")
+        marker = self.path / MARKER
+        if not (marker.is_file() and marker.read_text() == kind):
+            for entry in filter(Path.exists, entries):
+                raise UserError(
+                    f"{self.path} already has a '{entry.name}' of another origin. Choose another --output_dir."
+                )
+
+    def release(self) -> None:
+        self._lock.release(force=True)

@@ -1,0 +1,154 @@
+"""Checks and repairs of a config's settings, before anything runs. MONAI itself accepts any name and value."""
+
+import inspect
+import math
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from pydoc import locate
+from typing import Any
+
+from monai.bundle import ConfigComponent, ConfigParser, ConfigWorkflow, ReferenceResolver
+from monai.bundle.utils import DEFAULT_MLFLOW_SETTINGS
+
+from causal_imaging.bundle.provenance import read_provenance
+from causal_imaging.bundle.workflow import current_workflow
+from causal_imaging.engines.devices import as_device, join_ranks
+from causal_imaging.errors import UserError, nearest_hint, print_user_errors_as_one_line
+
+PATH_SETTINGS = ("bundle_root", "dataset_dir", "cases", "output_dir", "ckpt_path")
+TRACKING_KEYS = frozenset(DEFAULT_MLFLOW_SETTINGS["configs"]) - {"output_dir", "evaluator"}
+_MONAI_KEYS = TRACKING_KEYS | {"_meta_", "imports", "initialize", "run", "finalize"}
+_MAPPING_SETTINGS = ("columns", "diagnoses", "labels")
+_WORDS = {"true": True, "false": False, "null": None}
+_RANGES = {
+    "image_size": (32, 2048),
+    "seed": (0, 2**31 - 1),
+    "report_cases": (0, 1000),
+    "learning_rate": (1e-12, math.inf),
+    "validation_fraction": (0, 0.9),
+}
+
+
+def check_settings(config: str) -> None:
+    """The first step of `initialize`. `config` names the bundle's file that declares the settings."""
+    from_command_line = getattr(getattr(sys.modules["__main__"], "__spec__", None), "parent", None) == "monai.bundle"
+    if from_command_line:
+        print_user_errors_as_one_line()
+    workflow = current_workflow()
+    parser = workflow.parser
+    declared = declared_settings(workflow, config)
+    _refuse_unknown_names(workflow, declared)
+    for name in declared.keys() & parser.get().keys():
+        if name in PATH_SETTINGS:
+            parser[name] = _path(name, parser[name], sys.argv if from_command_line else [])
+        elif not is_wiring(parser[name]):
+            parser[name] = _checked(name, parser[name], declared[name])
+    _adopt_settings_of_weights(parser, declared)
+    _refuse_unknown_arguments(parser.get())
+    if isinstance(parser["device"], str) and not is_wiring(parser["device"]):
+        as_device(parser["device"])
+    join_ranks(parser["device"] if isinstance(parser["device"], str) else None)
+
+
+def declared_settings(workflow: ConfigWorkflow, config: str) -> dict[str, Any]:
+    file = Path(workflow.config_root_path) / config
+    return ConfigParser.load_config_file(file) if file.is_file() else dict(workflow.parser.get())
+
+
+def is_wiring(value: Any) -> bool:
+    """Whether a value is a component, an expression or a reference rather than a plain setting."""
+    if isinstance(value, str):
+        return value.startswith(("$", "@", "%"))
+    return ConfigComponent.is_instantiable(value)
+
+
+def referenced_names(value: Any) -> set[str]:
+    """The top-level keys that `value` refers to."""
+    if isinstance(value, str):
+        return {ReferenceResolver.split_id(name)[0] for name in ReferenceResolver.match_refs_pattern(value)}
+    return {name for child in _children(value) for name in referenced_names(child)}
+
+
+def _children(value: Any) -> Iterator[Any]:
+    return iter(value.values() if isinstance(value, dict) else value if isinstance(value, list) else ())
+
+
+def _refuse_unknown_names(workflow: ConfigWorkflow, declared: dict[str, Any]) -> None:
+    config = workflow.parser.get()
+    known = {*declared, *_MONAI_KEYS, *referenced_names(config), workflow.run_id}
+    for name in config.keys() - known:
+        raise UserError(f"There is no setting '{name}'. {nearest_hint(name, declared)}")
+    if workflow.run_id not in config:
+        steps = [name for name, value in declared.items() if name == "run" or value == "%run"]
+        raise UserError(f"This config cannot run '{workflow.run_id}'; it runs '{steps[-1]}'.")
+
+
+def _refuse_unknown_arguments(value: Any) -> None:
+    target = value.get("_target_") if isinstance(value, dict) else None
+    if isinstance(target, str) and "." in target and not is_wiring(target):
+        component = locate(target)
+        if not callable(component):
+            raise UserError(f"The config's component '{target}' cannot be imported.")
+        parameters = inspect.signature(component).parameters
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+            for name in value.keys() - parameters.keys() - ConfigComponent.non_arg_keys:
+                raise UserError(f"{target} has no setting '{name}'. {nearest_hint(name, parameters)}")
+    for child in _children(value):
+        _refuse_unknown_arguments(child)
+
+
+def _path(name: str, value: Any, arguments: list[str]) -> Any:
+    """The path as it was typed: Fire reads `2024_01` as a number and cuts at `#`, and MONAI turns `#` into `::`."""
+    if value is None or is_wiring(value):
+        return value
+    if isinstance(value, bool):
+        raise UserError(f"--{name} needs a path.")
+    text = str(value).replace("::", "#")
+    for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
+        flag, equals, attached = argument.partition("=")
+        if flag.startswith("--") and flag[2:].replace("-", "_") == name:
+            text = attached if equals else following
+    if text in ("null", ""):
+        return None
+    path = Path(text).expanduser()
+    return path if "#" in str(path) else str(path)  # MONAI rewrites strings only
+
+
+def _checked(name: str, value: Any, default: Any) -> Any:
+    """`value` in the type of the declared default. Fire passes `false` on as a string, which would count as true."""
+    if isinstance(value, str):
+        value = _WORDS.get(value.lower(), value)
+    if isinstance(value, tuple):
+        value = list(value)
+
+    def refuse(expected: str) -> UserError:
+        return UserError(f"The setting '{name}' must be {expected}, not {value!r}.")
+
+    if name in _MAPPING_SETTINGS and value is not None:
+        if not isinstance(value, dict):
+            raise refuse("""a mapping such as '{"name": "value"}'""")
+        return {str(key): item for key, item in value.items()}
+    if isinstance(default, bool):
+        if value not in (True, False):
+            raise refuse("true or false")
+        return bool(value)
+    if isinstance(default, int | float):
+        whole = isinstance(default, int)
+        low, high = _RANGES.get(name, (min(default, 1) if whole else 0, math.inf))
+        if isinstance(value, bool) or not isinstance(value, int if whole else int | float) or not low <= value <= high:
+            bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+            raise refuse(f"a {'whole ' * whole}number {bounds}")
+    elif isinstance(default, str) and not is_wiring(default) and not isinstance(value, str | None):
+        raise refuse("a word")
+    return value
+
+
+def _adopt_settings_of_weights(parser: ConfigParser, declared: dict[str, Any]) -> None:
+    """Weights given by `ckpt_path` bring the settings that they were trained with, unless the user set others."""
+    weights = parser.get("ckpt_path")
+    provenance = read_provenance(Path(weights)) if weights and not is_wiring(weights) else None
+    if provenance and provenance.bundle == parser.get("_meta_::bundle"):
+        for name, value in provenance.settings.items():
+            if name in declared and parser[name] == declared[name]:
+                parser[name] = value

@@ -1,0 +1,138 @@
+"""The cases of one job: found, chosen, grouped and, for training, split."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from causal_imaging.bundle.config_text import as_typed
+from causal_imaging.cases.case import NORMAL, TRAIN, VALIDATION, Case
+from causal_imaging.cases.duplicates import Signatures, case_signatures, fingerprint
+from causal_imaging.cases.find import FoundCases, find_cases
+from causal_imaging.cases.splits import leak_groups, select, split_for_training
+from causal_imaging.errors import UserError
+from causal_imaging.io.reader import open_scan
+from causal_imaging.io.scan import Scan
+
+logger = logging.getLogger(__name__)
+
+_SURVEYED_SCANS = 24
+
+
+class Cohort:
+    """Nothing is read until it is asked for, so that a network can be built from a config without any data.
+
+    Args:
+        target: what the bundle learns. For "diagnosis", clips are contrast exams, and cases that are normal or have no
+            diagnosis are left out of training and evaluation. For "mask", training leaves out cases with no outline.
+    """
+
+    def __init__(
+        self,
+        dataset_dir: str | Path | None,
+        purpose: Literal["training", "evaluating", "inference"],
+        target: Literal["mask", "diagnosis"] = "mask",
+        cases: str | Path | None = None,
+        columns: Mapping[str, str] | None = None,
+        diagnoses: Mapping[str, str] | None = None,
+        split: str | None = None,
+        validation_fraction: float = 0.1,
+        seed: int = 0,
+    ) -> None:
+        self.dataset_dir, self.purpose, self.target, self.split = dataset_dir, purpose, target, split
+        self._table, self._columns, self._diagnoses = cases, as_typed(columns), as_typed(diagnoses)
+        self._validation_fraction, self._seed = validation_fraction, seed
+        self.left_out: Counter[str] = Counter()
+
+    @cached_property
+    def found(self) -> FoundCases:
+        if self.dataset_dir is None:
+            raise UserError("Say where the scans are: --dataset_dir FOLDER.")
+        return find_cases(self.dataset_dir, self._table, self._columns, self._diagnoses, self.target == "diagnosis")
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        chosen = select(self.found.cases, self.split, self.purpose)
+        self.left_out["in another split"] = len(self.found.cases) - len(chosen)
+        reasons = [self._why_unusable(case) for case in chosen]
+        self.left_out = +(self.left_out + Counter(filter(None, reasons)))
+        usable = [case for case, reason in zip(chosen, reasons, strict=True) if not reason]
+        self._require_truth(usable)
+        counts = [*self.left_out.items(), *self.found.skipped.items()]
+        logger.info("Using %d cases.%s", len(usable), "".join(f" Left out, {why}: {count}." for why, count in counts))
+        return usable
+
+    def _why_unusable(self, case: Case) -> str | None:
+        if self.target == "diagnosis" and self.purpose != "inference":
+            return {None: "no diagnosis", NORMAL: "normal"}.get(case.diagnosis)
+        return "no mask" if self.purpose == "training" and not case.is_outlined else None
+
+    def _require_truth(self, cases: list[Case]) -> None:
+        if self.purpose == "inference":
+            return
+        if self.target == "diagnosis" and not cases:
+            raise UserError(
+                f"No lesion in {self.dataset_dir} has a diagnosis. Put the scans in folders benign/ and malignant/, "
+                "or give a table with a `diagnosis` column in --cases."
+            )
+        if self.target == "mask" and not any(c.masks if self.purpose == "training" else c.is_outlined for c in cases):
+            raise UserError(
+                f"No scan in {self.dataset_dir} has a mask. Put NAME_mask.png beside each, put masks/ beside images/, "
+                "or give a table with a `mask` column in --cases."
+            )
+
+    @cached_property
+    def _signatures(self) -> Signatures:
+        return case_signatures(self.cases)
+
+    @cached_property
+    def groups(self) -> NDArray[np.int64]:
+        """A number per case, shared by one patient's cases and by near-duplicates."""
+        return leak_groups(self.cases, self._signatures)
+
+    @cached_property
+    def fingerprints(self) -> list[bytes]:
+        return [fingerprint(signature) for signature in self._signatures]
+
+    @cached_property
+    def assigned(self) -> list[Case]:
+        """The cases, each marked for training or validation."""
+        return split_for_training(self.cases, self.groups, self._validation_fraction, self._seed)
+
+    @property
+    def training(self) -> list[Case]:
+        return [case for case in self.assigned if case.split == TRAIN]
+
+    @property
+    def validation(self) -> list[Case]:
+        return [case for case in self.assigned if case.split == VALIDATION]
+
+    @cached_property
+    def surveyed(self) -> list[Scan]:
+        """A few scans from across the cohort, to learn what kind of data it is."""
+        cases = self.cases if self.dataset_dir else []
+        return [open_scan(case.source) for case in cases[:: max(1, len(cases) // _SURVEYED_SCANS)]]
+
+    @cached_property
+    def is_grey(self) -> bool:
+        """Whether colour says nothing that brightness does not: grey or tinted B-mode, but not endoscopy."""
+        return bool(self.surveyed) and bool(np.median([_colourfulness(scan) for scan in self.surveyed]) < 1.5)
+
+    @property
+    def is_ultrasound(self) -> bool:
+        """Pictures that are not DICOM count as ultrasound when they are grey."""
+        modalities = {scan.header.modality for scan in self.surveyed} - {None, "OT"}
+        return modalities == {"US"} if modalities else self.is_grey
+
+
+def _colourfulness(scan: Scan) -> float:
+    """The typical distance of a pixel's colour from the mean colour of all pixels that are as bright."""
+    pixels = scan.frame()[::4, ::4].reshape(-1, 3).astype(np.float64)
+    level = pixels.mean(1).astype(np.intp)
+    tint = np.stack([np.bincount(level, channel) for channel in pixels.T], 1) / np.bincount(level).clip(1)[:, None]
+    return float(np.median(np.abs(pixels - tint[level]).max(1)))

@@ -1,0 +1,75 @@
+"""Devices, precision, and the ranks of a `torchrun` launch."""
+
+import atexit
+import os
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from causal_imaging.errors import UserError
+
+T = TypeVar("T")
+
+
+def default_device() -> torch.device:
+    return as_device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def as_device(device: torch.device | str) -> torch.device:
+    """Plain "cuda" means this rank's GPU."""
+    try:
+        device = torch.device(device)
+    except RuntimeError:
+        raise UserError(f"The setting 'device' must be cpu, cuda or cuda:N, not '{device}'.") from None
+    if device.type != "cuda":
+        return device
+    index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
+    if index >= torch.cuda.device_count():
+        raise UserError(f"There is no GPU cuda:{index}; PyTorch sees {torch.cuda.device_count()}. Try --device cpu.")
+    return torch.device("cuda", index)
+
+
+def place_network(network: nn.Module, device: torch.device | str) -> nn.Module:
+    device = as_device(device)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)  # streams and graphs belong to the current device
+    return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware computes in bfloat16 itself. Emulated, it is slower than single precision."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def join_ranks(device: str | None) -> None:
+    """Under `torchrun`, join the other processes; otherwise do nothing."""
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
+        on_gpus = torch.cuda.is_available() and device != "cpu"
+        if on_gpus:
+            torch.cuda.set_device(default_device())
+        dist.init_process_group("nccl" if on_gpus else "gloo")
+        atexit.register(dist.destroy_process_group)
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def rank_count() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def is_main_rank() -> bool:
+    return rank() == 0
+
+
+def from_all_ranks(value: T) -> list[T]:
+    """Every rank's `value`, in the order of the ranks."""
+    values = [value] * rank_count()
+    if dist.is_initialized():
+        dist.all_gather_object(values, value)
+    return values

@@ -1,0 +1,135 @@
+"""MONAI's supervised evaluator, for validation on cached batches and for prediction on files."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import torch
+from ignite.engine import Engine
+from ignite.metrics import Average, Metric
+from monai.engines import IterationEvents, SupervisedEvaluator
+from torch import nn
+
+from causal_imaging.cases.case import Case
+from causal_imaging.engines.devices import as_device, rank, rank_count
+from causal_imaging.engines.inferer import CaseInferer
+from causal_imaging.engines.samples import CaseReader, Sample, collate, stream_samples, to_unit_range
+from causal_imaging.networks.contract import Tensors
+
+
+class CaseStream:
+    """Cases read from their files as they are needed.
+
+    Args:
+        with_truth: also read the true masks, to score against.
+        shard: under `torchrun`, take this rank's share of the cases.
+    """
+
+    def __init__(
+        self,
+        data: Sequence[Case],
+        reader: CaseReader,
+        transform: Callable[[Sample], Sample],
+        with_truth: bool = False,
+        shard: bool = True,
+    ) -> None:
+        self.data, self.reader, self.transform, self.with_truth, self.shard = data, reader, transform, with_truth, shard
+        self.mine = data[rank() :: rank_count()] if shard else data
+
+    def __iter__(self) -> Iterator[Sample]:
+        return stream_samples(self.mine, self.reader, self.transform, self.with_truth)
+
+
+class SampleBatches:
+    """Lists of samples. The last one is short, and may be empty, so an engine has at least one iteration."""
+
+    def __init__(self, dataset: Iterable[Sample], batch_size: int) -> None:
+        self.dataset, self.batch_size = dataset, batch_size
+
+    def __iter__(self) -> Iterator[list[Sample]]:
+        samples = iter(self.dataset)
+        while len(batch := list(islice(samples, self.batch_size))) == self.batch_size:
+            yield batch
+        yield batch
+
+
+@torch.no_grad()
+def predict_samples(
+    samples: list[Sample], network: nn.Module, inferer: Callable[..., Tensors], device: torch.device
+) -> list[Sample]:
+    """Each sample with the network's outputs for it, as arrays. Samples with an `error` pass through."""
+    readable = [sample for sample in samples if "error" not in sample]
+    if readable:
+        for name, values in inferer(to_unit_range(collate(readable), device), network).items():
+            for sample, value in zip(readable, values.float().cpu().numpy(), strict=True):
+                sample[name] = value
+    return samples
+
+
+class CaseEvaluator(SupervisedEvaluator):
+    """Predicts in single precision, so that a scan's result does not depend on the hardware or on its batch.
+
+    Its output is a list of samples for `SampleBatches`, and one dictionary of tensors for cached batches.
+    """
+
+    def __init__(
+        self,
+        device: torch.device | str,
+        val_data_loader: Iterable[Any],
+        network: nn.Module,
+        inferer: CaseInferer | None = None,
+        key_val_metric: dict[str, Metric] | None = None,
+        val_handlers: Sequence[Any] | None = None,
+    ) -> None:
+        super().__init__(
+            as_device(device),
+            val_data_loader,
+            network,
+            inferer=inferer or CaseInferer(),
+            key_val_metric=key_val_metric,
+            val_handlers=val_handlers,
+            decollate=False,
+        )
+        self.logger.setLevel(logging.CRITICAL)  # ignite would log each error before it is raised
+
+    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
+        if self.state.epoch_length != 0:  # validation_fraction 0 is a choice, not a cause for MONAI's warning
+            with self.mode(self.network):
+                super().run(global_epoch)
+
+    def _iteration(self, engine: Engine, batchdata: Any) -> Any:
+        if isinstance(batchdata, list):
+            self.state.output = predict_samples(batchdata, self.network, self.inferer, self.state.device)
+        else:
+            self.state.output = batchdata | self.inferer(batchdata, self.network)
+        self.fire_event(IterationEvents.MODEL_COMPLETED)
+        return self.state.output
+
+
+class _KnownMean(Average):
+    """The mean of a value per case, or NaN where no case has one."""
+
+    def update(self, output: Any) -> None:
+        if len(output):
+            super().update(output[:, None].float().cpu())
+
+    def compute(self) -> float:
+        return float(self.accumulator / self.num_examples) if self.num_examples else float("nan")
+
+
+def hard_dice(logits: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """Dice of every case and structure that has a lesion, a miss counting 0."""
+    predicted, truth = logits > 0, mask > 0.5
+    dice = 2 * (predicted & truth).sum((2, 3)) / (predicted.sum((2, 3)) + truth.sum((2, 3)))
+    return dice[truth.flatten(2).any(2)]
+
+
+def cached_dice() -> Metric:
+    """Mean Dice at the network's size, to watch training by."""
+    return _KnownMean(lambda output: hard_dice(output["mask_logits"], output["mask"]))
+
+
+def cached_accuracy() -> Metric:
+    """Accuracy before calibration, to watch training by."""
+    return _KnownMean(lambda output: output["class_logits"].argmax(1) == output["class_index"])

@@ -1,0 +1,63 @@
+"""The progress bar and the training curves."""
+
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+from ignite.engine import Engine, Events
+from torch.utils.tensorboard import SummaryWriter
+
+from causal_imaging.engines.devices import is_main_rank
+from causal_imaging.engines.threads import progress_bar
+from causal_imaging.io.spreadsheet import write_csv
+
+
+class History:
+    """Records the trainer's and the validator's metrics after each epoch, in `curves.csv` and for TensorBoard.
+
+    Attach it after the validation handler.
+
+    Attributes:
+        results: figures that other handlers measure at the end of training, for the report and the model card.
+    """
+
+    def __init__(self, output_dir: str | Path, validator: Engine | None = None) -> None:
+        self.output_dir, self.validator = Path(output_dir), validator
+        self.rows: list[dict[str, float]] = []
+        self.results: dict[str, str] = {}
+
+    def attach(self, trainer: Engine) -> None:
+        if is_main_rank():
+            trainer.add_event_handler(Events.STARTED, self._start)
+            trainer.add_event_handler(Events.EPOCH_STARTED, self._start_epoch)
+            trainer.add_event_handler(Events.ITERATION_COMPLETED, lambda: self._bar.update())
+            trainer.add_event_handler(Events.EPOCH_COMPLETED, self._record)
+            trainer.add_event_handler(Events.COMPLETED, self._close)
+
+    def _start(self, trainer: Any) -> None:
+        state = trainer.state
+        self._bar = progress_bar("Training", state.max_epochs * state.epoch_length, "step", initial=state.iteration)
+        self._events = SummaryWriter(str(self.output_dir / "tensorboard"), purge_step=state.epoch + 1)
+
+    def _start_epoch(self) -> None:
+        self._epoch_started = time.monotonic()
+
+    def _record(self, trainer: Engine) -> None:
+        epoch, metrics = trainer.state.epoch, dict(trainer.state.metrics)
+        if self.validator and self.validator.state.epoch == epoch:
+            metrics |= self.validator.state.metrics
+        scalars = {name: v for name, v in metrics.items() if isinstance(v, float) and math.isfinite(v)}
+        self.rows.append({"epoch": epoch, "seconds": time.monotonic() - self._epoch_started, **scalars})
+        write_csv(self.output_dir / "curves.csv", self.rows)
+        for name, value in scalars.items():
+            self._events.add_scalar(name, value, epoch)
+        self._events.flush()
+        shown = {
+            name: value for row in self.rows for name, value in row.items() if not name.startswith(("loss_", "sec"))
+        }
+        self._bar.set_postfix(shown, refresh=False)
+
+    def _close(self) -> None:
+        self._bar.close()
+        self._events.close()

@@ -1,0 +1,159 @@
+"""Cases to samples: the dictionaries that transforms work on, and their batches."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from monai.transforms import apply_transform
+from monai.utils import convert_to_tensor
+
+from causal_imaging.bundle.config_text import as_typed
+from causal_imaging.cases.case import Case
+from causal_imaging.engines.threads import map_ahead
+from causal_imaging.errors import UserError, find_user_error
+from causal_imaging.io.masks import iter_masks, mask_frame_count, read_mask
+from causal_imaging.io.reader import open_scan
+from causal_imaging.io.scan import Frame, Mask, Scan, ScanHeader
+from causal_imaging.networks.contract import Tensors
+
+Sample = dict[str, Any]
+"""Arrays for the network (channels first, uint8 in 0..255), with `case`, and `views` or an `error` beside them."""
+
+Opener = Callable[[Path], Scan]
+Labels = Mapping[str, int | str] | None
+
+PLAIN_PICTURE = Path("frame.png")
+"""The `source` of a view that is only a part of its file, and so gets a plain PNG mask."""
+
+_OTHER_MODALITIES = {"CT", "MR", "PT", "NM", "CR", "DX", "MG", "XA"}
+
+
+@dataclass(frozen=True)
+class View:
+    """A picture at its own size: what a mask is predicted for, written beside and scored on.
+
+    Attributes:
+        source: the file whose format and geometry the mask gets.
+        header: of the pictures that get a mask, so one frame for an exam's half.
+    """
+
+    frame: Frame
+    header: ScanHeader
+    source: Path
+    index: int = 0
+    truth: Mask | None = None
+
+
+class CaseReader(ABC):
+    """Turns a case into samples. Training, evaluation, inference and the Python API all go through one reader.
+
+    Args:
+        labels: the structures in the masks, by name.
+        ultrasound: refuse DICOM files of other modalities.
+    """
+
+    def __init__(self, labels: Labels = None, ultrasound: bool = False) -> None:
+        self.labels, self.ultrasound = as_typed(labels), ultrasound
+
+    @abstractmethod
+    def samples(self, case: Case, with_truth: bool, opener: Opener = open_scan) -> Iterator[Sample]: ...
+
+    def open(self, case: Case, path: Path, opener: Opener) -> Scan:
+        scan = opener(path)
+        if self.ultrasound and scan.header.modality in _OTHER_MODALITIES:
+            raise UserError(
+                f"{case.name} is a {scan.header.modality} scan, and these weights are for ultrasound. "
+                f"Train on {scan.header.modality} scans, or set --ultrasound false."
+            )
+        return scan
+
+
+def channels_first(frame: Frame) -> Frame:
+    return np.moveaxis(frame, -1, -3)
+
+
+def as_bytes(mask: Mask) -> Frame:
+    return mask.astype(np.uint8) * 255
+
+
+class FrameReader(CaseReader):
+    """One sample per frame. With the truth, a clip that is outlined on one frame gives only that one."""
+
+    def samples(self, case: Case, with_truth: bool, opener: Opener = open_scan) -> Iterator[Sample]:
+        scan = self.open(case, case.source, opener)
+        header, source = scan.header, case.source
+        indices: Sequence[int] = range(header.frame_count)
+        truths: Iterator[Mask | None] = (None for _ in indices)
+        if with_truth and case.is_outlined:
+            indices, truths = self._outlines(case, header)
+        if len(indices) < header.frame_count:
+            header, source = replace(header, frame_count=1, frame_times_s=None), PLAIN_PICTURE
+        for index, frame, truth in zip(indices, scan.frames(indices), truths, strict=True):
+            sample = {"image": channels_first(frame), "views": {"mask": View(frame, header, source, index, truth)}}
+            yield sample if truth is None else sample | {"mask": as_bytes(truth)}
+
+    def _outlines(self, case: Case, header: ScanHeader) -> tuple[Sequence[int], Iterator[Mask]]:
+        """The frames that have an outline, and those outlines."""
+        options: dict[str, Any] = {"image": case.source, "labels": self.labels}
+        if header.frame_count == 1:
+            return [0], iter([read_mask(case.masks, header, **options)])
+        if case.frame is not None:
+            require_frame(case, header)
+            return [case.frame], iter([read_mask(case.masks, header, frame=case.frame, **options)])
+        if case.masks and mask_frame_count(case.masks) == 1:
+            raise UserError(
+                f"{case.name} has {header.frame_count} frames and one outline. Give its `frame` in a table."
+            )
+        return range(header.frame_count), iter_masks(case.masks, header, **options)
+
+
+def require_frame(case: Case, header: ScanHeader) -> None:
+    if case.frame is not None and not 0 <= case.frame < header.frame_count:
+        raise UserError(f"{case.name} has frames 0 to {header.frame_count - 1}, and its outline is on {case.frame}.")
+
+
+def stream_samples(
+    cases: Sequence[Case],
+    reader: CaseReader,
+    transform: Callable[[Sample], Sample],
+    with_truth: bool,
+    opener: Opener = open_scan,
+) -> Iterator[Sample]:
+    """All cases' samples in order, decoded ahead in threads. A case that cannot be read ends in an `error` sample."""
+
+    def samples_of(case: Case) -> Iterator[Sample]:
+        try:
+            for sample in reader.samples(case, with_truth, opener):
+                yield apply_transform(transform, sample | {"case": case}, map_items=False)
+        except Exception as error:
+            if (cause := find_user_error(error)) is None:
+                raise
+            yield {"case": case, "error": str(cause)}
+
+    def start(case: Case) -> Iterator[Sample]:
+        samples = samples_of(case)
+        return chain(list(islice(samples, 2)), samples)  # the rest of a long clip is decoded as it is consumed
+
+    return chain.from_iterable(map_ahead(start, cases))
+
+
+def tensors_of(sample: Sample) -> Tensors:
+    arrays = {key: value for key, value in sample.items() if isinstance(value, np.ndarray | torch.Tensor)}
+    return {key: convert_to_tensor(value, track_meta=False) for key, value in arrays.items()}
+
+
+def collate(samples: Sequence[Sample], keys: Sequence[str] = ("image", "video")) -> Tensors:
+    """The network's inputs of several samples as one batch."""
+    tensors = [tensors_of({key: sample[key] for key in keys if key in sample}) for sample in samples]
+    return {key: torch.stack([case[key] for case in tensors]) for key in tensors[0]}
+
+
+def to_unit_range(batch: Tensors, device: torch.device) -> Tensors:
+    """Bytes become floats in 0..1 on the device. Other types pass as a user's transform made them."""
+    moved = {key: value.to(device, non_blocking=True) for key, value in batch.items()}
+    return {key: value / 255 if value.dtype == torch.uint8 else value for key, value in moved.items()}

@@ -1,0 +1,119 @@
+"""Predicting from Python, with the very components of a bundle's inference config."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+from monai.transforms import apply_transform
+from numpy.typing import NDArray
+
+from causal_imaging.bundle.commands import open_workflow
+from causal_imaging.cases.case import Case
+from causal_imaging.engines.devices import as_device
+from causal_imaging.engines.evaluator import SampleBatches, predict_samples
+from causal_imaging.engines.samples import Sample, stream_samples
+from causal_imaging.errors import UserError, plain_user_errors
+from causal_imaging.io.reader import open_scan
+from causal_imaging.results.case_output import measure, outlined_views, predicted_mask
+
+Source = str | Path | np.ndarray
+"""A file, a folder of frames, or an array: (H, W) or (H, W, 3), with frames first for a clip."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Attributes:
+    mask: at the scan's own size, (H, W) or (frames, H, W). 0 is background; structures count from 1.
+    video_mask: the same for the contrast picture of an exam.
+    columns: the case's measurements, as in predictions.csv. For a clip, on the frame with the largest lesion.
+    """
+
+    mask: NDArray[np.uint8] | None = field(repr=False)
+    video_mask: NDArray[np.uint8] | None = field(repr=False)
+    columns: dict[str, Any]
+
+    @property
+    def confidence(self) -> float:
+        return self.columns["confidence"]
+
+    @property
+    def diagnosis(self) -> str | None:
+        return self.columns.get("diagnosis")
+
+    @property
+    def malignancy_probability(self) -> float | None:
+        return self.columns.get("malignancy_probability")
+
+
+class Predictor:
+    """Call it with one scan for a `Prediction`, or with a list of scans for a list of them.
+
+    Args:
+        bundle: an installed bundle's name, or a bundle's folder.
+        settings: those of the inference config, such as `device` or `ckpt_path`.
+    """
+
+    def __init__(self, bundle: str | Path, **settings: Any) -> None:
+        self.workflow = open_workflow(bundle, "inference", **settings)
+        for name in ("network", "reader"):
+            self.workflow.add_property(name, required=True, config_id=name)  # type: ignore[arg-type]
+        with plain_user_errors():
+            self.network, self.reader, self.inferer = self.workflow.network, self.workflow.reader, self.workflow.inferer
+            self.preprocessing, self.postprocessing = self.workflow.preprocessing, self.workflow.postprocessing
+            self.device, self.batch_size = as_device(self.workflow.device), self.workflow.parser["batch_size"]
+
+    @overload
+    def __call__(self, image: Source | None = None, video: Source | None = None) -> Prediction: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def __call__(
+        self, image: Sequence[Source] | None = None, video: Sequence[Source] | None = None
+    ) -> list[Prediction]: ...
+
+    def __call__(self, image: Any = None, video: Any = None) -> Prediction | list[Prediction]:
+        """`video` is the contrast clip that belongs to `image`, for bundles that take one."""
+        lists = [part for part in (image, video) if isinstance(part, list | tuple)]
+        if not lists:
+            return next(self._predict([(image, video)]))
+        parts = [[None] * len(lists[0]) if part is None else part for part in (image, video)]
+        if not all(isinstance(part, list | tuple) and len(part) == len(lists[0]) for part in parts):
+            raise UserError("`image` and `video` must be lists of one length.")
+        return list(self._predict(list(zip(*parts, strict=True))))
+
+    def _predict(self, pairs: list[tuple[Source | None, Source | None]]) -> Iterator[Prediction]:
+        arrays: dict[Path, np.ndarray] = {}
+
+        def as_path(source: Source | None) -> Path | None:
+            if source is None or isinstance(source, str | Path):
+                return None if source is None else Path(source)
+            arrays[path := Path(f"<array {len(arrays)}>")] = np.asarray(source)
+            return path
+
+        paths = [(as_path(image), as_path(video)) for image, video in pairs]
+        if (None, None) in paths:
+            raise UserError("Give an `image` or a `video` to predict on.")
+        cases = [Case(str(image or video), image=image, video=video) for image, video in paths]
+        samples = stream_samples(cases, self.reader, self.preprocessing, False, lambda p: open_scan(arrays.get(p, p)))
+        predicted = (
+            sample
+            for batch in SampleBatches(samples, self.batch_size)
+            for sample in predict_samples(batch, self.network, self.inferer, self.device)
+        )
+        return (self._prediction(frames) for _, frames in groupby(predicted, lambda sample: id(sample["case"])))
+
+    def _prediction(self, frames: Iterable[Sample]) -> Prediction:
+        planes: dict[str, list[NDArray[np.uint8]]] = {"mask": [], "video_mask": []}
+        rows = []
+        for sample in frames:
+            if "error" in sample:
+                raise UserError(sample["error"])
+            sample = apply_transform(self.postprocessing, sample, map_items=False)
+            rows.append(measure(sample))
+            for name in outlined_views(sample):
+                mask = predicted_mask(sample, name)
+                planes[name].append((mask * np.arange(1, len(mask) + 1, dtype=np.uint8)[:, None, None]).max(0))
+        masks = {name: None if not p else p[0] if len(p) == 1 else np.stack(p) for name, p in planes.items()}
+        return Prediction(masks["mask"], masks["video_mask"], max(rows, key=lambda row: row.get("area_px", 0)))

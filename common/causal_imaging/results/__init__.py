@@ -1,0 +1,1 @@
+"""Predictions to mask files, tables and scores."""

@@ -1,0 +1,130 @@
+"""One case's mask files, measurements and scores, built up frame by frame."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from causal_imaging.cases.case import Case
+from causal_imaging.engines.samples import Labels, Sample, View
+from causal_imaging.io.scan import Mask
+from causal_imaging.io.writer import MaskWriter, mask_suffix
+from causal_imaging.metrics.lesions import measure_lesions
+from causal_imaging.metrics.overlap import score_mask
+from causal_imaging.transforms.diagnose import Diagnosis
+
+Row = dict[str, Any]
+
+_COUNTS = (
+    "true_positive_px",
+    "false_positive_px",
+    "false_negative_px",
+    "lesions_true",
+    "lesions_found",
+    "lesions_false",
+)
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    """Attributes:
+    row: the case's line of predictions.csv.
+    scores: per view, `score_mask`'s result for every outlined frame and structure, with its `structure`.
+    """
+
+    case: Case
+    row: Row
+    scores: dict[str, list[Row]] = field(default_factory=dict)
+    diagnosis: Diagnosis | None = None
+
+
+def column_prefix(view_name: str) -> str:
+    """Columns about the view `mask` have plain names; those about `video_mask` start with `video_`."""
+    return view_name.removesuffix("mask")
+
+
+def pixel_size(case: Case, view: View) -> tuple[float, float] | None:
+    return (case.pixel_size_mm, case.pixel_size_mm) if case.pixel_size_mm else view.header.pixel_size_mm
+
+
+def predicted_mask(sample: Sample, view_name: str) -> Mask:
+    return np.asarray(sample[f"predicted_{view_name}"], dtype=bool)  # a user's transform may have made it a tensor
+
+
+def outlined_views(sample: Sample) -> dict[str, View]:
+    """The views that the network predicted a mask for."""
+    return {name: view for name, view in sample["views"].items() if f"predicted_{name}" in sample}
+
+
+def measure(sample: Sample) -> Row:
+    """What predictions.csv says of one postprocessed sample. An exam is measured on its first view."""
+    name, view = next(iter((outlined_views(sample) or sample["views"]).items()))
+    size = pixel_size(sample["case"], view)
+    row: Row = {"pixel_size_mm": size and (size[0] * size[1]) ** 0.5}
+    if outlined_views(sample):
+        row |= measure_lesions(predicted_mask(sample, name).any(0), size)
+    diagnosis = sample["diagnosis"].columns() if "diagnosis" in sample else {}
+    return row | {"confidence": sample["confidence"]} | diagnosis
+
+
+class CaseOutput:
+    """A clip is measured on the frame with the largest lesion; its scores are means over its outlined frames."""
+
+    def __init__(self, case: Case, output_dir: Path, name: str, labels: Labels) -> None:
+        self.case, self.output_dir, self.name, self.labels = case, output_dir, name, labels
+        self.shown: Sample | None = None
+        self.error: str | None = None
+        self.files: Row = {}
+        self._measures: Row = {}
+        self._writers: dict[str, MaskWriter] = {}
+        self._scores: dict[str, list[Row]] = defaultdict(list)
+
+    def add(self, sample: Sample) -> None:
+        for name, view in outlined_views(sample).items():
+            mask = predicted_mask(sample, name)
+            if name not in self._writers:
+                self._writers[name] = self._open_writer(name, view)
+            self._writers[name].add(mask)
+            if view.truth is not None:
+                channels = zip(self.labels or [""], mask, view.truth, sample[f"{name}_scores"], strict=True)
+                size = pixel_size(self.case, view)
+                self._scores[name] += [score_mask(*maps, size) | {"structure": label} for label, *maps in channels]
+        measures = measure(sample)
+        if self.shown is None or measures["area_px"] > self._measures["area_px"]:
+            self.shown, self._measures = sample, measures
+            if (view := next(iter(sample["views"].values()))).header.frame_count > 1:
+                self._measures["frame"] = view.index
+
+    def _open_writer(self, name: str, view: View) -> MaskWriter:
+        # Each view has its own folder, so that no case's name can clash with another's second mask.
+        self.files[name] = f"{name}s/{self.name}_mask{mask_suffix(view.source, view.header)}"
+        values = list((self.labels or {}).values())
+        numbers = [value for value in values if isinstance(value, int)]
+        return MaskWriter(
+            self.output_dir / self.files[name],
+            view.source,
+            view.header,
+            numbers if values and numbers == values else None,
+        )
+
+    def finish(self) -> CaseResult:
+        if self.error or self.shown is None:
+            for writer in self._writers.values():
+                writer.discard()
+            return CaseResult(self.case, {"image": self.case.name, "error": self.error})
+        for writer in self._writers.values():
+            writer.close()
+        row = {"image": self.case.name, **self.files, **self._measures}
+        for name, scores in self._scores.items():
+            row |= {column_prefix(name) + key: value for key, value in _pooled(scores).items()}
+            for label in self.labels or ():
+                row[f"dice_{label}"] = _pooled([score for score in scores if score["structure"] == label])["dice"]
+        return CaseResult(self.case, row, dict(self._scores), self.shown.get("diagnosis"))
+
+
+def _pooled(scores: list[Row]) -> Row:
+    known = {key: [s[key] for s in scores if s[key] is not None] for key in scores[0] if key != "structure"}
+    return {key: (sum if key in _COUNTS else fmean)(values) if values else None for key, values in known.items()}

@@ -1,0 +1,98 @@
+"""The end of inference and evaluation: tables, the report and the exit status."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ignite.engine import Engine, Events
+
+from causal_imaging.bundle.provenance import read_provenance
+from causal_imaging.cases.case import TRAIN, VALIDATION
+from causal_imaging.cases.cohort import Cohort
+from causal_imaging.cases.duplicates import seen_before
+from causal_imaging.engines.devices import is_main_rank
+from causal_imaging.errors import UserError, nearest_hint
+from causal_imaging.metrics.intervals import estimate
+from causal_imaging.metrics.weighted import mean
+from causal_imaging.reports.predictions import write_prediction_report
+from causal_imaging.results.collector import ResultCollector
+from causal_imaging.results.scoring import Evaluation, write_tables
+
+logger = logging.getLogger(__name__)
+
+_MOST_SUBGROUPS = 30
+_SEEN = {TRAIN: ("seen_in_training", "trained on"), VALIDATION: ("seen_in_validation", "validated or calibrated on")}
+
+
+class ResultPublisher:
+    """An evaluator's handler, attached after the collector.
+
+    Args:
+        ckpt_path: the weights, whose record says which pictures they were trained on.
+        subgroups: columns of the case table to give results by.
+    """
+
+    def __init__(
+        self,
+        collector: ResultCollector,
+        cohort: Cohort,
+        name: str,
+        ckpt_path: str | Path,
+        subgroups: str | Sequence[str] | None = None,
+    ) -> None:
+        self.collector, self.cohort, self.name, self.ckpt_path = collector, cohort, name, Path(ckpt_path)
+        columns = [subgroups] if isinstance(subgroups, str) else subgroups or []
+        self.subgroups = [self._checked_column(str(column).strip().lower()) for column in columns]
+
+    def _checked_column(self, column: str) -> str:
+        known = {heading for case in self.cohort.cases for heading in case.extra}
+        if column not in known:
+            raise UserError(f"`subgroups` names '{column}', which is not in the table. {nearest_hint(column, known)}")
+        if len({case.extra.get(column) for case in self.cohort.cases}) > _MOST_SUBGROUPS:
+            raise UserError(f"The column '{column}' has over {_MOST_SUBGROUPS} values. Group them in a new column.")
+        return column
+
+    def attach(self, evaluator: Engine) -> None:
+        if is_main_rank():
+            evaluator.add_event_handler(Events.COMPLETED, self._publish)
+
+    def _publish(self, evaluator: Any) -> None:
+        folder, results, root = self.collector.output_dir, self.collector.results, self.cohort.found.root
+        failed = [result.row for result in results if result.row.get("error")]
+        for row in failed:
+            row["error"] = row["error"].replace(f"{root}/", "")  # tables get shared; this machine's folders need not
+        evaluation, warnings = None, []
+        if self.cohort.purpose == "evaluating":
+            evaluation = Evaluation(results, self.cohort.groups.tolist(), self.subgroups)
+            warnings = self._flag_seen_cases(evaluation)
+            evaluator.state.metrics |= {name: estimate.value for name, estimate in evaluation.metrics.items()}
+            logger.info("%s", evaluation.headline())
+        write_tables(folder, results, evaluation)
+        counts = {**self.cohort.left_out, **self.cohort.found.skipped}
+        write_prediction_report(folder, self.name, results, evaluation, self.collector.gallery, counts, warnings)
+        for warning in warnings:
+            logger.warning("%s", warning)
+        logger.info("Wrote predictions.csv, the masks and report.html to %s.", folder)
+        if failed:
+            rest = f" ({len(failed)} of {len(results)} cases failed; see `error` in predictions.csv.)"
+            raise UserError(failed[0]["error"] + rest * (len(results) > 1))
+
+    def _flag_seen_cases(self, evaluation: Evaluation) -> list[str]:
+        provenance = read_provenance(self.ckpt_path)
+        if provenance is None:
+            return [
+                "These weights have no record of their training cases, so an overlap with them cannot be ruled out."
+            ]
+        warnings = []
+        for split, (column, verb) in _SEEN.items():
+            seen = seen_before(self.cohort.fingerprints, [bytes.fromhex(f) for f in provenance.fingerprints[split]])
+            evaluation.metrics |= estimate({column: mean(seen.astype(float))}, evaluation.groups)
+            for result, is_seen in zip(evaluation.results, seen, strict=True):
+                result.row[column] = int(is_seen)
+            if seen.any():
+                warnings.append(
+                    f"The weights were {verb} {seen.sum()} of these {len(seen)} cases, or on close copies of them. "
+                    f"The scores are too optimistic; `{column}` in predictions.csv marks the cases."
+                )
+        return warnings

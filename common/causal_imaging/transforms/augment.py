@@ -1,0 +1,148 @@
+"""Augmentation of whole batches on their device. Each case gets its own draw, from torch's generator.
+
+Pictures are floats in 0..1: `image` (batch, 3, H, W) and `video` (batch, frames, 3, H, W). Masks move with them.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+import torch.nn.functional as F
+from monai.data import list_data_collate
+from monai.transforms import Randomizable, Transform
+from monai.utils import convert_to_tensor
+from torch import Tensor
+
+from causal_imaging.networks.contract import Tensors
+
+PICTURE_KEYS = ("image", "video")
+MASK_KEYS = ("mask", "video_mask")
+
+
+class BatchTransform(Transform):
+    """A transform that takes a whole batch at once."""
+
+
+class Augmentation(BatchTransform):
+    """Runs transforms in order. Those that are not `BatchTransform`s, such as MONAI's own, run case by case."""
+
+    def __init__(self, transforms: Sequence[Callable[[Tensors], Tensors]]) -> None:
+        self.transforms = transforms
+
+    def __call__(self, data: Tensors) -> Tensors:
+        for transform in self.transforms:
+            data = transform(data) if isinstance(transform, BatchTransform) else _case_by_case(transform, data)
+        return data
+
+
+def _case_by_case(transform: Callable[[Tensors], Tensors], batch: Tensors) -> Tensors:
+    if isinstance(transform, Randomizable):
+        transform.set_random_state(int(torch.randint(2**31, ())))  # a resumed run then draws the same numbers
+    cases = [transform(dict(zip(batch, values, strict=True))) for values in zip(*batch.values(), strict=True)]
+    return list_data_collate([{key: convert_to_tensor(case[key], track_meta=False) for key in batch} for case in cases])
+
+
+def _uniform(like: Tensor, spread: float) -> Tensor:
+    """One number in ±spread per case, shaped to broadcast over `like`."""
+    return (2 * torch.rand(len(like), *[1] * (like.ndim - 1), device=like.device) - 1) * spread
+
+
+def _chance(like: Tensor, probability: float) -> Tensor:
+    return _uniform(like, 1).abs() < probability
+
+
+def _pictures(batch: Tensors) -> list[str]:
+    return [key for key in PICTURE_KEYS if key in batch]
+
+
+class RandomAffine(BatchTransform):
+    """Flips, turns, zooms and shifts in one resampling. A case's pictures, frames and masks all move alike.
+
+    Args:
+        degrees: the largest turn.
+        zoom: the largest change of scale, as a natural logarithm. Zooming in crops.
+        stretch: the same, for the ratio of width to height.
+        shift: the largest move, as a share of the side.
+        flip_vertical: off by default, since ultrasound has the probe at the top.
+    """
+
+    def __init__(
+        self,
+        degrees: float = 15,
+        zoom: float = 0.35,
+        stretch: float = 0.15,
+        shift: float = 0.1,
+        flip_horizontal: bool = True,
+        flip_vertical: bool = False,
+    ) -> None:
+        self.degrees, self.zoom, self.stretch, self.shift = degrees, zoom, stretch, shift
+        self.flips = (0.5 * flip_horizontal, 0.5 * flip_vertical)
+
+    def __call__(self, data: Tensors) -> Tensors:
+        first = data[_pictures(data)[0]]
+        cases = first.new_empty(len(first))
+        angle = _uniform(cases, math.radians(self.degrees))
+        zoom, stretch = _uniform(cases, self.zoom), _uniform(cases, self.stretch / 2)
+        scale_x = (zoom + stretch).exp() * (1 - 2 * _chance(cases, self.flips[0]).float())
+        scale_y = (zoom - stretch).exp() * (1 - 2 * _chance(cases, self.flips[1]).float())
+        from_x = torch.stack([scale_x * angle.cos(), scale_x * angle.sin()], dim=1)[:, None, None]
+        from_y = torch.stack([-scale_y * angle.sin(), scale_y * angle.cos()], dim=1)[:, None, None]
+        shift = torch.stack([_uniform(cases, 2 * self.shift) for _ in "xy"], dim=1)[:, None, None]
+        ys, xs = ((2 * torch.arange(side, device=first.device) + 1) / side - 1 for side in first.shape[-2:])
+        grid = (xs[:, None] * from_x + shift) + ys[:, None, None] * from_y
+        moved = {
+            key: F.grid_sample(value.flatten(1, -3), grid, align_corners=False).view(value.shape)
+            for key, value in data.items()
+            if key in PICTURE_KEYS + MASK_KEYS
+        }
+        return data | moved
+
+
+class RandomScanner(BatchTransform):
+    """Imitates other scanners and settings: gamma, gain that changes with depth, sharpness, and noise.
+
+    All frames of a clip get the same change, so its time-intensity curve keeps its shape.
+    """
+
+    def __init__(
+        self, gamma: float = 0.45, gain: float = 0.2, depth_gain: float = 0.3, blur: float = 1.0, noise: float = 0.04
+    ) -> None:
+        self.gamma, self.gain, self.depth_gain, self.blur, self.noise = gamma, gain, depth_gain, blur, noise
+
+    def __call__(self, data: Tensors) -> Tensors:
+        return data | {key: self._change(data[key]) for key in _pictures(data)}
+
+    def _change(self, picture: Tensor) -> Tensor:
+        planes = picture.flatten(1, -3)
+        padded = F.pad(planes, (1, 1, 1, 1), mode="replicate")
+        rows = padded[..., :-2, :] + padded[..., 1:-1, :] + padded[..., 2:, :]
+        smooth = (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9
+        planes = planes.lerp(smooth, _uniform(planes, self.blur) * _chance(planes, 0.5))  # below 0 it sharpens
+        planes = (planes.clamp(1e-4, 1).log() * _uniform(planes, self.gamma).exp()).exp()
+        depth = torch.linspace(-1, 1, planes.shape[2], device=planes.device)[:, None]
+        gain = (_uniform(planes, self.gain) + _uniform(planes, self.depth_gain) * depth).exp()
+        noise = torch.randn_like(planes[:, :1]) * _uniform(planes, self.noise).clamp(min=0)
+        return (planes * gain + noise).clamp(0, 1).view(picture.shape)
+
+
+class RandomCalipers(BatchTransform):
+    """Draws a sonographer's crosses at random places on the B-mode image, so that they say nothing of the lesion."""
+
+    def __init__(self, probability: float = 0.2, count: int = 4) -> None:
+        self.probability, self.count = probability, count
+
+    def __call__(self, data: Tensors) -> Tensors:
+        if "image" not in data:
+            return data
+        image = data["image"]
+        arm = max(image.shape[-1] // 64, 1)
+        centre = 0.5 + 0.3 * (2 * torch.rand(2, len(image), 1, 1, device=image.device) - 1)
+        places = centre + 0.2 * (2 * torch.rand(2, len(image), self.count, 1, device=image.device) - 1)
+        rows, columns = (
+            (torch.arange(side, device=image.device) - (place * side).round()).abs()
+            for place, side in zip(places, image.shape[-2:], strict=True)
+        )
+        strokes_y, strokes_x = torch.cat([rows == 0, rows <= arm], 1), torch.cat([columns <= arm, columns == 0], 1)
+        crosses = (strokes_y.float().transpose(1, 2) @ strokes_x.float()).clamp(max=1)[:, None]
+        brightness = (0.85 + _uniform(image, 0.15)) * _chance(image, self.probability)
+        return data | {"image": torch.maximum(image, crosses * brightness)}

@@ -1,0 +1,53 @@
+"""Logits at the network's size to masks at the scan's own."""
+
+import cv2
+import numpy as np
+from monai.transforms import Transform
+from numpy.typing import NDArray
+from scipy.special import expit, logit
+
+from causal_imaging.engines.samples import Sample
+from causal_imaging.errors import UserError
+from causal_imaging.io.scan import Mask
+
+
+class RestoreMasks(Transform):
+    """For each view `mask` with `mask_logits`, adds `predicted_mask` and `mask_scores` at its size, and a `confidence`.
+
+    Args:
+        threshold: the probability above which a pixel is lesion.
+        smallest_area: specks under this share of the picture are dropped.
+    """
+
+    def __init__(self, threshold: float = 0.5, smallest_area: float = 0.0005) -> None:
+        if not 0 < threshold < 1:
+            raise UserError(f"The setting 'mask_threshold' must lie between 0 and 1, not {threshold}.")
+        self.cut, self.smallest_area = logit(threshold), smallest_area
+
+    def __call__(self, data: Sample) -> Sample:
+        data = dict(data)
+        for name, view in data["views"].items():
+            if f"{name}_logits" not in data:  # a diagnosis can be trained without outlines
+                continue
+            logits = np.asarray(data[f"{name}_logits"])
+            scores = np.stack([cv2.resize(channel, view.frame.shape[1::-1]) for channel in logits])
+            mask = scores > self.cut
+            if len(mask) > 1:  # a file of labels holds one structure per pixel
+                mask &= scores.argmax(0) == np.arange(len(mask))[:, None, None]
+            data[f"{name}_scores"] = scores
+            data[f"predicted_{name}"] = np.stack([self._without_specks(channel) for channel in mask])
+            data.setdefault("confidence", expected_dice(logits - self.cut))
+        return data
+
+    def _without_specks(self, mask: Mask) -> Mask:
+        _, parts, statistics, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
+        keep = statistics[:, cv2.CC_STAT_AREA] >= self.smallest_area * mask.size
+        return mask if keep[1:].all() else mask & keep[parts]
+
+
+def expected_dice(logits: NDArray[np.float32]) -> float:
+    """The Dice that the mask would get if the probabilities were true. For an empty mask, 1 − the likeliest pixel."""
+    probability, mask = expit(logits), logits > 0
+    if not mask.any():
+        return float(1 - probability.max())
+    return float(2 * probability[mask].sum() / (probability.sum() + mask.sum()))
