@@ -1,0 +1,10 @@
+"""MAMBO-NET: lesion segmentation with Gaussian confounders and a back-door intervention.
+
+Stored configs name these components, so they keep their names and arguments.
+"""
+
+from mambo_net.latent_health import LatentCheck
+from mambo_net.loss import MamboLoss
+from mambo_net.network import MamboNet
+
+__all__ = ["LatentCheck", "MamboLoss", "MamboNet"]
