@@ -1,0 +1,23 @@
+"""CEUSformer: diagnosis from B-mode and contrast ultrasound, with back-door and front-door adjustment.
+
+Stored configs name these components, so they keep their names and arguments.
+"""
+
+from ceusformer.calibration import Calibration
+from ceusformer.cohort import ExamCohort
+from ceusformer.dictionaries import DictionaryBuilder
+from ceusformer.loss import CeusLoss
+from ceusformer.network import CeusFormer
+from ceusformer.reader import ExamReader
+from ceusformer.report import CurveFile, ExamCards
+
+__all__ = [
+    "Calibration",
+    "CeusFormer",
+    "CeusLoss",
+    "CurveFile",
+    "DictionaryBuilder",
+    "ExamCards",
+    "ExamCohort",
+    "ExamReader",
+]

@@ -1,0 +1,115 @@
+"""Building the four dictionaries, from the training cases alone."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from ignite.engine import Events
+from monai.networks import eval_mode
+from numpy.typing import NDArray
+
+from causal_imaging.cases.case import Case
+from causal_imaging.engines.cache import CachedBatches, CaseCache
+from causal_imaging.engines.history import History
+from causal_imaging.engines.trainer import FastTrainer
+from causal_imaging.layers import FactorDictionary
+from causal_imaging.networks.contract import Tensors
+from causal_imaging.networks.encoder import Encoder, standardise
+from ceusformer.factors import bmode_measures, enhancement_measures, frame_changes, lesion_region
+from ceusformer.modalities import BMODE, CONTRAST
+from ceusformer.network import CeusFormer
+
+# Headings of the BI-RADS and TI-RADS lexicons. Grades and pathology are outcomes, so they are never factors.
+DESCRIPTORS = {
+    BMODE: ("shape", "margin", "margins", "echogenicity", "calcification", "calcifications", "posterior_features"),
+    CONTRAST: ("enhancement", "enhancement_type", "enhancement_pattern", "wash_in", "wash_out", "washout"),
+}
+
+
+def descriptor_table(cases: Sequence[Case], modality: str) -> pd.DataFrame:
+    """The descriptor columns that at least half of the cases have a value in."""
+    rows = [
+        {key.replace(" ", "_").replace("-", "_"): value.lower() for key, value in c.extra.items() if value}
+        for c in cases
+    ]
+    table = pd.DataFrame(rows, index=range(len(cases)), columns=list(DESCRIPTORS[modality]))
+    return table.loc[:, table.notna().mean() >= 0.5]
+
+
+def build_dictionaries(network: CeusFormer, cache: CaseCache) -> None:
+    """Fill the network's dictionaries from the cached cases. Texture comes from the encoder as it stands."""
+    factors: dict[tuple[str, str], list[Any]] = defaultdict(list)
+    classes: list[int] = []
+    with eval_mode(network):
+        for batch in CachedBatches(cache, 32):
+            classes += batch["class_index"].tolist()
+            for modality in network.modalities:
+                measures, subtle = (
+                    _bmode_factors(batch, network.encoder) if modality == BMODE else _contrast_factors(batch)
+                )
+                factors[modality, "conspicuous"] += measures
+                factors[modality, "inconspicuous"] += subtle
+    for modality, dictionaries in network.dictionaries.items():
+        descriptors = descriptor_table(cache.cases, modality)
+        table = descriptors if descriptors.shape[1] else pd.DataFrame(factors[modality, "conspicuous"])
+        _fit_conspicuous(dictionaries.conspicuous, table, classes)  # type: ignore[arg-type]
+        dictionaries.inconspicuous.fit(factors[modality, "inconspicuous"], classes, _count)  # type: ignore[union-attr, operator]
+
+
+def _bmode_factors(batch: Tensors, encoder: Encoder) -> tuple[list[Any], list[Any]]:
+    pictures, masks = batch["image"].mean(1).cpu().numpy(), batch["mask"][:, 0].cpu().numpy()
+    fine = encoder.run_stage(0, standardise(batch["image"]))
+    texture = torch.cat([f((2, 3)) for level in (fine, encoder.run_stage(1, fine)) for f in (level.mean, level.std)], 1)
+    measures = [bmode_measures(picture, lesion_region(mask)) for picture, mask in zip(pictures, masks, strict=True)]
+    return measures, list(texture.cpu().numpy())
+
+
+def _contrast_factors(batch: Tensors) -> tuple[list[Any], list[Any]]:
+    clips, times = batch["video"].mean(2).cpu().numpy(), batch["frame_times"].cpu().numpy()
+    regions = [lesion_region(mask) for mask in batch["video_mask"][:, 0].cpu().numpy()]
+    return list(map(enhancement_measures, clips, times, regions)), list(map(frame_changes, clips, regions))
+
+
+def _count(members: NDArray[np.intp]) -> str:
+    return f"{len(members)} cases"
+
+
+def _fit_conspicuous(dictionary: FactorDictionary, table: pd.DataFrame, classes: list[int]) -> None:
+    numbers = table.select_dtypes("number")
+    standard = ((numbers - numbers.mean()) / numbers.std()).fillna(0)
+
+    def describe(members: NDArray[np.intp]) -> str:
+        if numbers.empty:
+            words = [Counter(table[name].iloc[members].fillna("?")).most_common(1)[0][0] for name in table]
+            return f"{_count(members)}: " + "; ".join(f"{name} {word}" for name, word in zip(table, words, strict=True))
+        striking = standard.iloc[members].mean().sort_values(key=abs, ascending=False)[:2]
+        return f"{_count(members)}: " + ", ".join(
+            f"{'high' if z > 0 else 'low'} {name}" for name, z in striking.items()
+        )
+
+    # BrEaST joins several findings in one cell with "&".
+    factors = pd.concat([table[n].fillna("").str.get_dummies("&") for n in table], axis=1) if numbers.empty else numbers
+    dictionary.fit(factors.to_numpy(float), classes, describe)
+
+
+class DictionaryBuilder:
+    """A trainer's handler. It sees only the trainer's own cache, so no held-out case can reach a dictionary."""
+
+    def __init__(self, history: History) -> None:
+        self.history = history
+
+    def attach(self, trainer: FastTrainer) -> None:
+        if isinstance(trainer.network, CeusFormer):
+            trainer.add_event_handler(Events.STARTED, self._build, trainer.network)
+
+    def _build(self, trainer: FastTrainer, network: CeusFormer) -> None:
+        cache = trainer.batches.dataset
+        if not trainer.resumed:
+            build_dictionaries(network, cache)
+        for modality in network.modalities:
+            columns = ", ".join(descriptor_table(cache.cases, modality).columns)
+            source = f"the table's columns {columns}" if columns else "measures of the lesion"
+            self.history.results[f"Conspicuous factors ({modality})"] = source

@@ -1,0 +1,180 @@
+"""CEUSformer. The published model and the default are two settings of this one class."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from causal_imaging.errors import UserError
+from causal_imaging.networks.contract import CaseNetwork, Tensors
+from causal_imaging.networks.decoder import conv_block, pyramid_stages, resize_like
+from causal_imaging.networks.encoder import Encoder, standardise
+from ceusformer.bridges import Adjustment, Dictionaries, DownBridge, UpBridge
+from ceusformer.modalities import BMODE, CONTRAST, used_modalities
+from ceusformer.transformer import ClipEmbedding, ContrastBlock, stack_frames
+
+_DECODER_WIDTHS = (96, 48, 32)
+
+
+class CeusFormer(CaseNetwork):
+    """A B-mode image (batch, 3, H, W) and a clip (batch, frames, 3, H, W), in 0..1, to calibrated class logits.
+
+    With one modality, that one feeds both branches, as in the paper: an image as a clip of one frame, or a clip's mean
+    as the image.
+
+    Args:
+        modalities: "both", "bmode" or "contrast".
+        encoder: the timm model that is the B-mode pyramid.
+        width, heads, patch_size: of the contrast transformer. It has one block for each of the pyramid's later levels.
+        contextual_attention: False gives ordinary spatial attention.
+        down_bridges, up_bridges: send B-mode features to the tokens, and tokens to the B-mode features.
+        bacl, facl: the back-door and the front-door adjustment in each bridge.
+        dictionary_entries: per class, in each dictionary.
+        mask_heads: which of "mask" and "video_mask" to predict; those that training has examples of.
+        lesion_pooling: the diagnosis also reads both branches' features inside the predicted lesion.
+    """
+
+    calibration_scale: Tensor
+    calibration_bias: Tensor
+    threshold: Tensor
+
+    def __init__(
+        self,
+        classes: Sequence[str] = ("benign", "malignant"),
+        modalities: str = "bmode",
+        encoder: str = "convnext_pico.d1_in1k",
+        pretrained: bool = True,
+        frames: int = 7,
+        width: int = 64,
+        heads: int = 4,
+        patch_size: int = 16,
+        contextual_attention: bool = True,
+        down_bridges: bool = True,
+        up_bridges: bool = True,
+        bacl: bool = True,
+        facl: bool = True,
+        dictionary_entries: int = 8,
+        mask_heads: Sequence[str] = ("mask", "video_mask"),
+        lesion_pooling: bool = True,
+    ) -> None:
+        super().__init__()
+        if width % 8 or width % heads:
+            raise UserError(f"The setting 'width' ({width}) must be a multiple of 8 and of 'heads' ({heads}).")
+        self.classes, self.modalities, self.lesion_pooling = tuple(classes), used_modalities(modalities), lesion_pooling
+        frames = frames if CONTRAST in self.modalities else 1
+        self.encoder = Encoder(encoder, pretrained)
+        self.encoder.require_stages()
+        channels = self.encoder.channels
+
+        def adjustment() -> Adjustment:
+            return Adjustment(width, heads, bacl, facl)
+
+        self.embedding = ClipEmbedding(frames, width, patch_size)
+        self.blocks = nn.ModuleList(ContrastBlock(width, heads, contextual_attention) for _ in channels[1:])
+        self.down = nn.ModuleList(DownBridge(c, width, adjustment()) for c in channels[:-1] if down_bridges)
+        self.up = nn.ModuleList(UpBridge(c, width, frames, adjustment()) for c in channels[1:] if up_bridges)
+        self.dictionaries = nn.ModuleDict({m: Dictionaries(len(classes), dictionary_entries) for m in self.modalities})
+
+        self.mask_head = _MaskDecoder(channels) if "mask" in mask_heads and BMODE in self.modalities else None
+        has_video_head = "video_mask" in mask_heads and CONTRAST in self.modalities
+        self.video_mask_head = _VideoMaskHead(frames * width, patch_size) if has_video_head else None
+        # Without Up bridges the contrast branch has no other way to the diagnosis.
+        self.summarise_clip = conv_block(frames * width, width, kernel=1) if lesion_pooling or not up_bridges else None
+        pooled = [channels[-1], *[width] * bool(self.summarise_clip)]
+        pooled += [channels[-1], channels[-2], width] * lesion_pooling
+        self.pooled_norms = nn.ModuleList(nn.LayerNorm(size) for size in pooled)
+        self.classify = nn.Sequential(nn.Dropout(0.2), nn.Linear(sum(pooled), len(classes)))
+
+        self.register_buffer("calibration_scale", torch.ones(()))
+        self.register_buffer("calibration_bias", torch.zeros(len(classes)))
+        self.register_buffer("threshold", torch.tensor(0.5))
+
+    def forward(self, image: Tensor, video: Tensor | None = None) -> Tensor:
+        """Weights for contrast alone also take the clip as the only argument."""
+        inputs = {"video" if image.ndim == 5 else "image": image} | ({} if video is None else {"video": video})
+        return self.forward_cases(inputs)["class_logits"]
+
+    def forward_cases(self, batch: Mapping[str, Tensor]) -> Tensors:
+        image, clip = self._inputs(batch)
+        features, tokens = self._encode(image, clip)
+        masks = {}
+        if self.mask_head:
+            masks["mask_logits"] = self.mask_head(features).float()
+        if self.video_mask_head:
+            masks["video_mask_logits"] = self.video_mask_head(tokens).float()
+        logits = self._diagnose(features, tokens, masks).float() * self.calibration_scale + self.calibration_bias
+        outputs = {name: resize_like(mask, image) for name, mask in masks.items()}
+        return outputs | {"class_logits": logits, "threshold": self.threshold.expand(logits.shape[0])}
+
+    def _inputs(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        for modality, key in ((BMODE, "image"), (CONTRAST, "video")):
+            if modality in self.modalities and key not in batch:
+                raise UserError(f"These weights were trained on {' and '.join(self.modalities)}: pass `{key}` too.")
+        if CONTRAST not in self.modalities:
+            image = standardise(batch["image"])
+            return image, image[:, None]
+        video = batch["video"]
+        clip = standardise(video.flatten(1, 2)).reshape(video.shape)  # as a whole, to keep the change in brightness
+        return standardise(batch["image"] if BMODE in self.modalities else video.mean(1)), clip
+
+    def _encode(self, image: Tensor, clip: Tensor) -> tuple[list[Tensor], Tensor]:
+        features, tokens = [self.encoder.run_stage(0, image)], self.embedding(clip)
+        for depth, block in enumerate(self.blocks):
+            if self.down:
+                tokens = self.down[depth](features[-1], tokens, self.dictionaries[self.modalities[0]])
+            tokens = block(tokens)
+            deeper = self.encoder.run_stage(depth + 1, features[-1])
+            features.append(
+                self.up[depth](deeper, tokens, self.dictionaries[self.modalities[-1]]) if self.up else deeper
+            )
+        return features, tokens
+
+    def _diagnose(self, features: list[Tensor], tokens: Tensor, masks: Tensors) -> Tensor:
+        maps = [features[-1], *([self.summarise_clip(stack_frames(tokens))] if self.summarise_clip else [])]
+        pooled = [feature_map.mean((2, 3)) for feature_map in maps]
+        if self.lesion_pooling:
+            outlines = list(masks.values()) or [None]
+            pooled += [
+                _inside(features[-1], outlines[0]),
+                _inside(features[-2], outlines[0]),
+                _inside(maps[1], outlines[-1]),
+            ]
+        return self.classify(torch.cat([norm(x) for norm, x in zip(self.pooled_norms, pooled, strict=True)], dim=1))
+
+
+def _inside(features: Tensor, mask_logits: Tensor | None) -> Tensor:
+    """The mean of the features over the predicted lesion; with no outline, their maximum."""
+    if mask_logits is None:
+        return features.amax((2, 3))
+    lesion = mask_logits.detach().sigmoid()
+    factor = max(1, int(lesion.shape[2]) // int(features.shape[2]))
+    weights = resize_like(F.avg_pool2d(lesion, factor), features) + 1e-3
+    return (features * weights).sum((2, 3)) / weights.sum((2, 3))
+
+
+class _MaskDecoder(nn.Module):
+    """Three pyramid stages and an output layer, to logits at a quarter of the image's size."""
+
+    def __init__(self, channels: list[int]) -> None:
+        super().__init__()
+        self.stages = pyramid_stages(channels, _DECODER_WIDTHS)
+        self.output = nn.Conv2d(_DECODER_WIDTHS[len(self.stages) - 1], 1, 1)
+
+    def forward(self, features: list[Tensor]) -> Tensor:
+        decoded = features[-1]
+        for stage, skip in zip(self.stages, features[-2::-1], strict=False):
+            decoded = stage(decoded, skip)
+        return self.output(decoded)
+
+
+class _VideoMaskHead(nn.Module):
+    """A 1-D convolution along each patch's frames, to that patch's piece of the mask at a quarter of its size."""
+
+    def __init__(self, channels: int, patch_size: int) -> None:
+        super().__init__()
+        side = max(1, patch_size // 4)
+        self.layers = nn.Sequential(nn.BatchNorm2d(channels), nn.Conv2d(channels, side**2, 1), nn.PixelShuffle(side))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.layers(stack_frames(tokens))
