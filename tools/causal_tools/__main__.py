@@ -1,0 +1,3 @@
+from causal_tools.cli import main
+
+main()

@@ -1,0 +1,69 @@
+"""The `causal-imaging` command. A subcommand is imported only when it is called: MONAI alone takes seconds."""
+
+import inspect
+import logging
+import sys
+from importlib import import_module
+
+import fire
+
+from causal_imaging import __version__
+from causal_imaging.errors import UserError, nearest_hint, print_user_errors_as_one_line
+
+# Each is the function, or the group of functions, of that name in the module of that name.
+SUBCOMMANDS = {
+    "demo": "make phantom cases, run the bundles on them and write reports; needs no data and no network",
+    "path": "print an installed bundle's folder",
+    "check": "audit a data set before any training",
+}
+_TEXT_SETTINGS = ("dataset_dir", "output_dir", "cases", "bundle", "ckpt_path")
+
+
+def _usage() -> str:
+    lines = [f"  {name:<8}{summary}" for name, summary in SUBCOMMANDS.items()]
+    return "\n".join(["usage: causal-imaging SUBCOMMAND [--help]", "", *lines, "", "For research, not for diagnosis."])
+
+
+def _keep_paths_as_typed(arguments: list[str]) -> list[str]:
+    """Quote paths, or Fire would read `2024_01` as a number and cut `scans#2` short."""
+    flags = {f"--{spelling}" for name in _TEXT_SETTINGS for spelling in (name, name.replace("_", "-"))}
+    kept = []
+    for previous, argument in zip(["", *arguments], arguments, strict=False):
+        flag, equals, value = argument.partition("=")
+        kept.append(
+            repr(argument) if previous in flags else f"{flag}={value!r}" if equals and flag in flags else argument
+        )
+    return kept
+
+
+def _refuse_unknown_flags(command: object, arguments: list[str]) -> None:
+    """Fire would run the whole command first, and complain of a mistyped flag afterwards."""
+    if isinstance(command, dict):
+        command = command.get(arguments[0]) if arguments else None
+    if not callable(command):
+        return
+    parameters = inspect.signature(command).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return  # the bundle's config checks these
+    for argument in arguments:
+        name = argument[2:].partition("=")[0].replace("-", "_")
+        if argument.startswith("--") and name not in ("", "help", *parameters):
+            raise UserError(f"There is no setting '{name}'. {nearest_hint(name, parameters)}")
+
+
+def main() -> None:
+    print_user_errors_as_one_line()
+    name, *arguments = sys.argv[1:] or ["--help"]
+    if name in ("--help", "-h", "--version"):
+        print(__version__ if name == "--version" else _usage())
+        return
+    if name not in SUBCOMMANDS:
+        raise UserError(f"There is no subcommand '{name}'. {nearest_hint(name, SUBCOMMANDS)}")
+    logging.basicConfig(format="%(message)s", stream=sys.stdout)
+    for package in ("causal_imaging", "causal_tools"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    command = getattr(import_module(f"causal_tools.{name}"), name)
+    if "--help" in arguments:  # a command that takes any setting would take this one too
+        arguments = [*arguments[: isinstance(command, dict) and arguments[0] in command], "--", "--help"]
+    _refuse_unknown_flags(command, arguments)
+    fire.Fire(command, _keep_paths_as_typed(arguments), f"causal-imaging {name}")
