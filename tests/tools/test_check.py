@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from tests.cases.data_sets import save, tissue, touch
+from tests.conftest import REPOSITORY
 from tests.io.dicom_files import write_dicom
 
 from causal_imaging.cases.find import find_cases
@@ -102,9 +103,7 @@ def test_a_bundle_s_way_of_reading_clips_is_followed_and_survives_the_table(tmp_
     for index in range(3):
         save(exam / f"{index}.png", tissue(index))
     save(exam / "1_mask.png", LESION)
-    touch(tmp_path, "bundle/configs/metadata.json")
-    (tmp_path / "bundle/configs/train.json").write_text('{"clips_are_contrast": true}')
-    check(tmp_path / "data", tmp_path / "out", bundle=tmp_path / "bundle")
+    check(tmp_path / "data", tmp_path / "out", bundle=REPOSITORY / "bundles/ceusformer")
     assert findings(tmp_path / "out")["with_contrast_clip"] == 1
     for contrast in (True, False):
         (direct,) = find_cases(tmp_path / "data", clips_are_contrast=contrast).cases

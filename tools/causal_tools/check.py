@@ -57,9 +57,8 @@ def check(
     _refuse_to_overwrite(output, Path(str(dataset_dir)).expanduser().resolve(), cases)
     settings = _training_settings(bundle) if bundle else {}
     labels = labels or settings.get("labels")
-    found, faults = survey_cases(
-        dataset_dir, cases, columns, diagnoses, settings.get("clips_are_contrast", False), exclude=[output]
-    )
+    clips_are_contrast = "contrast_side" in settings  # any bundle that reads contrast clips has this setting
+    found, faults = survey_cases(dataset_dir, cases, columns, diagnoses, clips_are_contrast, exclude=[output])
     write_text(output / OUTPUT_MARKER, _KIND)
     with ThreadPoolExecutor(max_workers=min(8, os.cpu_count() or 1)) as pool:
         work = pool.map(lambda case: inspect_case(case, labels), found.cases)
@@ -91,15 +90,7 @@ def _refuse_to_overwrite(output: Path, dataset: Path, table: str | Path | None) 
 
 
 def _training_settings(bundle: str | Path) -> dict[str, Any]:
-    """The bundle's top-level settings, and `clips_are_contrast` if any of its components is given that."""
-    parts: list[dict[str, Any]] = []
-
-    def remember(part: dict[str, Any]) -> dict[str, Any]:
-        parts.append(part)
-        return part
-
-    settings = json.loads((bundle_folder(bundle) / "configs" / "train.json").read_bytes(), object_hook=remember)
-    return settings | {"clips_are_contrast": any(part.get("clips_are_contrast") is True for part in parts)}
+    return json.loads((bundle_folder(bundle) / "configs" / "train.json").read_bytes())
 
 
 def _write_report(path: Path, audit: Audit, labels: Labels | None, seed: int) -> None:
