@@ -11,37 +11,17 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from xml.etree import ElementTree
 
-import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from causal_imaging.errors import UserError
 from causal_imaging.io.faults import decoding
 from causal_imaging.io.formats import stem
+from causal_imaging.io.outlines import Outline, Polygon, Runs, Trace
 
-_SUBPIXEL_BITS = 4
+Drawn = list[tuple[int | None, Outline]]
+"""Outlines, each with its category."""
+
 _PARSING = threading.Lock()  # so that the threads of a pool do not each parse one large file
-
-
-@dataclass(frozen=True)
-class Outline:
-    """One object, as polygons of (x, y) pixel centres or as COCO's run lengths."""
-
-    polygons: tuple[NDArray, ...] = ()
-    runs: Mapping[str, Any] | None = None
-    category: int | None = None
-
-    def draw(self, height: int, width: int) -> NDArray[np.bool_]:
-        if self.runs is not None:
-            counts = self.runs["counts"]
-            counts = _unpack_runs(counts) if isinstance(counts, str) else counts
-            if list(self.runs["size"]) != [height, width] or sum(counts) != height * width:
-                raise ValueError("the runs do not cover the image")
-            return np.repeat(np.arange(len(counts)) % 2 == 1, counts).reshape(width, height).T
-        canvas = np.zeros((height, width), np.uint8)
-        for polygon in self.polygons:  # one at a time: OpenCV leaves the overlap of several unfilled
-            cv2.fillPoly(canvas, [np.rint(polygon * 2**_SUBPIXEL_BITS).astype(np.int32)], 1, shift=_SUBPIXEL_BITS)
-        return canvas.view(bool)
 
 
 @dataclass(frozen=True)
@@ -49,7 +29,7 @@ class Marked:
     """What a file says about one image. `outlines` is None where their text is cut short."""
 
     name: PurePosixPath
-    outlines: Sequence[Outline] | None
+    outlines: Drawn | None
     size: tuple[int, int] | None = None  # (height, width)
 
 
@@ -59,31 +39,17 @@ class Annotation:
     categories: Mapping[int, str]  # those that have outlines
 
 
-def _unpack_runs(text: str) -> list[int]:
-    """COCO's string form: signed numbers in 5-bit groups; from the fourth on, differences from the last but one."""
-    counts: list[int] = []
-    number = shift = 0
-    for group in (ord(character) - 48 for character in text):
-        number |= (group & 0x1F) << shift
-        shift += 5
-        if not group & 0x20:
-            number -= (1 << shift) if group & 0x10 else 0
-            counts.append(number + (counts[-2] if len(counts) > 2 else 0))
-            number = shift = 0
-    return counts
-
-
-def _ddti_polygons(text: str) -> list[Outline] | None:
+def _ddti_polygons(text: str) -> Drawn | None:
     try:
         regions = json.loads(text, strict=False)
     except json.JSONDecodeError:
         return None
     points = [np.array([(point["x"], point["y"]) for point in region["points"]], float) for region in regions]
-    return [Outline((polygon,)) for polygon in points if len(polygon) > 2]
+    return [(None, Trace(polygon)) for polygon in points if len(polygon) > 2]
 
 
 def _read_ddti(path: Path) -> Annotation:
-    marks: dict[str, list[Outline] | None] = {}
+    marks: dict[str, Drawn | None] = {}
     root = ElementTree.parse(path).getroot()
     for mark in root.findall("mark") if root.tag == "case" else []:
         name = f"{stem(path)}_{mark.findtext('image', '').strip()}"
@@ -94,13 +60,10 @@ def _read_ddti(path: Path) -> Annotation:
     return Annotation({name: [Marked(PurePosixPath(f"{name}.jpg"), each)] for name, each in drawn.items()}, {})
 
 
-def _coco_outline(item: Mapping[str, Any]) -> Outline:
-    shape, category = item["segmentation"], item.get("category_id")
+def _coco_outlines(shape: Any) -> list[Outline]:
     if isinstance(shape, dict):
-        return Outline(runs=shape, category=category)
-    # COCO measures from a pixel's corner.
-    polygons = (np.array(points, float).reshape(-1, 2) - 0.5 for points in shape if len(points) >= 6)
-    return Outline(tuple(polygons), category=category)
+        return [Runs(shape)]
+    return [Polygon(np.array(points, float).reshape(-1, 2)) for points in shape if len(points) >= 6]
 
 
 def _read_coco(path: Path) -> Annotation:
@@ -108,10 +71,11 @@ def _read_coco(path: Path) -> Annotation:
     items = content.get("annotations") if isinstance(content, dict) and "images" in content else None
     if not isinstance(items, list) or not any(isinstance(item, dict) and item.get("segmentation") for item in items):
         return Annotation({}, {})
-    outlines = defaultdict(list)
+    outlines: dict[object, Drawn] = defaultdict(list)
     for item in items:
         if item.get("segmentation"):
-            outlines[item["image_id"]].append(_coco_outline(item))
+            shapes = _coco_outlines(item["segmentation"])
+            outlines[item["image_id"]] += [(item.get("category_id"), shape) for shape in shapes]
     only_boxed = {item["image_id"] for item in items if not item.get("segmentation")}
     by_stem = defaultdict(list)
     for image in content["images"]:
@@ -155,7 +119,8 @@ def marks_for(path: Path, image: Path) -> Marked:
 def outlined_images(annotation: Path) -> set[str]:
     """The file names of the images that a DDTI XML or COCO JSON file outlines; none if it is neither.
 
-    A COCO image with no annotation is outlined: it has no lesion. A broken file is refused if it starts like one.
+    A COCO image with no annotation is outlined: it has no lesion. An image whose polygon text is cut short is not.
+    A file that cannot be parsed is refused if it starts like one of the two.
     """
     try:
         entries = read_annotation(annotation).by_stem.values()
@@ -164,4 +129,4 @@ def outlined_images(annotation: Path) -> set[str]:
             if not re.search(rb'<case>|"file_name"|"segmentation"', file.read(1 << 16)):
                 return set()
         raise
-    return {marked.name.name for entry in entries for marked in entry}
+    return {marked.name.name for entry in entries for marked in entry if marked.outlines is not None}

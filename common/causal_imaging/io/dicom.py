@@ -14,7 +14,16 @@ from causal_imaging.io.display import GreyScale, Plane, fit_scale
 from causal_imaging.io.faults import damaged
 from causal_imaging.io.stored import StoredScan
 
-_COLOUR_SPACES = ("MONOCHROME1", "MONOCHROME2", "PALETTE COLOR", "RGB", "YBR_FULL", "YBR_FULL_422", "YBR_RCT", "YBR_ICT")
+_COLOUR_SPACES = (
+    "MONOCHROME1",
+    "MONOCHROME2",
+    "PALETTE COLOR",
+    "RGB",
+    "YBR_FULL",
+    "YBR_FULL_422",
+    "YBR_RCT",
+    "YBR_ICT",
+)
 _SYNTAXES = (
     uid.ImplicitVRLittleEndian,
     uid.ExplicitVRLittleEndian,
@@ -36,7 +45,9 @@ def _refuse_unreadable(path: Path, dataset: Dataset, syntax: uid.UID) -> None:
         found = f"the transfer syntax '{syntax.name}'"
     elif dataset.PhotometricInterpretation not in _COLOUR_SPACES:
         found = f"the colour space {dataset.PhotometricInterpretation}"
-    elif dataset.BitsAllocated not in ((8, 16) if dataset.PhotometricInterpretation == "PALETTE COLOR" else (8, 16, 32)):
+    elif dataset.BitsAllocated not in (
+        (8, 16) if dataset.PhotometricInterpretation == "PALETTE COLOR" else (8, 16, 32)
+    ):
         found = f"{dataset.BitsAllocated} bits per value"
     else:
         return

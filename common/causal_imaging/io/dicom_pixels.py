@@ -30,6 +30,7 @@ Span = tuple[int, int]
 """Where some bytes start in the file, and how many they are."""
 
 _IMAGE_GROUP = slice(0x00280000, 0x00290000)
+_MOST_PADDING = 256  # bytes
 _ITEM = b"\xfe\xff\x00\xe0"
 _JPEG_STARTS = (b"\xff\xd8\xff", b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP")
 _JPEG_END = b"\xff\xd9"
@@ -86,20 +87,23 @@ class PixelData:
         if syntax.is_compressed:
             self._frames = self._compressed_frames(file, start, start + available, count)
         else:
-            self._frames = self._plain_frames(start, min(length, available), count)
+            self._frames = self._plain_frames(file, start, min(length, available), count)
         if len(self._frames) < count:
             raise ends_early(path, len(self._frames), count)
         if len(self._frames) > count:
             raise damaged(path, f"it holds {len(self._frames)} frames where its header says {count}")
 
-    def _plain_frames(self, start: int, length: int, count: int) -> Sequence[Sequence[Span]]:
+    def _plain_frames(self, file: BinaryIO, start: int, length: int, count: int) -> Sequence[Sequence[Span]]:
         dataset = self._dataset
         samples = 2 if dataset.PhotometricInterpretation == "YBR_FULL_422" else dataset.SamplesPerPixel
         size = dataset.Rows * dataset.Columns * samples * dataset.BitsAllocated // 8
         if size % 2 and count > 1 and self._vr == "OW" and not self._syntax.is_little_endian:
             raise UserError(f"{self._path} has big-endian words that straddle its frames. Export it as little-endian.")
-        found = count if size * count <= length <= size * count + 1 else min(length // size, 2 * count)
-        return [[(start + index * size, size + size % 2)] for index in range(found)]
+        excess = length - size * count
+        file.seek(start + size * count)
+        if excess > _MOST_PADDING or (excess > 1 and any(file.read(excess))):
+            raise damaged(self._path, "it holds more pixels than its header says")
+        return [[(start + index * size, size + size % 2)] for index in range(min(length // size, count))]
 
     def _compressed_frames(self, file: BinaryIO, position: int, end: int, count: int) -> Sequence[Sequence[Span]]:
         """A frame is one fragment, or the run of fragments from one start marker to the next."""

@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from causal_imaging.errors import UserError
 from causal_imaging.io.display import Plane, fit_scale, split_alpha
 
 _LARGEST_INDEX = 32  # nobody draws this dark, so such values are label numbers and never shades
 _MOST_LABELS = 32
 _SHADE_TOLERANCE = 0.12  # of the brightest value; JPEG's noise away from edges stays within it
 _SMALLEST_PLATEAU = 10  # pixels
+_MOST_BLENDED = 0.4  # of a mask's pixels
 _GREY_TO_CODE = 0x010101
 _SAME_INK = 255 * _SHADE_TOLERANCE
 
@@ -76,7 +78,7 @@ def _visible(plane: Plane, name: object) -> NDArray:
     if values.ndim == 3 and np.array_equal(values[..., 0], values[..., 1]):
         values = values[..., 0] if np.array_equal(values[..., 0], values[..., 2]) else values
     if values.ndim == 3 and _is_on_white(values):
-        values = values * (values.min(axis=2) < 255 * (1 - _SHADE_TOLERANCE))[..., None]
+        values = values * _on_paper(values)[..., None]
     return values.astype(np.uint8) if values.dtype == bool else values
 
 
@@ -88,6 +90,14 @@ def rim(plane: NDArray) -> NDArray:
 def _is_on_white(colours: NDArray) -> bool:
     """A coloured drawing on white paper, which has no black anywhere."""
     return (rim(colours) == 255).all(axis=1).mean() > 0.5 and colours.max(axis=2).min() > _LARGEST_INDEX
+
+
+def _on_paper(colours: NDArray) -> NDArray[np.bool_]:
+    """Where there is ink: anything but white, or at a blended edge, at least half of the ink nearby."""
+    ink = _largest(255 - colours)
+    if not ((ink > 0) & (ink < _SAME_INK)).any():
+        return ink > 0
+    return ink > np.maximum(cv2.dilate(ink, np.ones((5, 5), np.uint8)) / 2, _SAME_INK)
 
 
 def _is_flat(values: NDArray, size: int, tolerance: float) -> NDArray[np.bool_]:
@@ -122,16 +132,18 @@ def _plateaus(values: NDArray) -> list[NDArray]:
     return shades or [np.median(values[strength > peak / 2], axis=0).astype(np.int16)]
 
 
-def _sharpened(values: NDArray) -> Drawing:
+def _sharpened(values: NDArray, name: object) -> Drawing:
     is_colour = values.ndim == 3
     values = np.ascontiguousarray(np.atleast_3d(values))
     shades = _plateaus(values)
     inks = [int(_codes(shade[None, None] if is_colour else shade[None])[0, 0]) for shade in shades]
+    gaps = np.stack([_largest(np.abs(values - shade)) for shade in [0 * shades[0], *shades]])
+    if (gaps.min(axis=0) > _SAME_INK).mean() > _MOST_BLENDED:
+        raise UserError(f"{name} has shades all over, so it is a picture, not a mask. Check the case's `mask`.")
     if len(shades) == 1:  # the edge lies half way from black to the ink
         ink = shades[0].astype(np.float32)
         codes = (cv2.transform(values.astype(np.float32), ink[None] / (ink @ ink)) > 0.5) * np.int32(inks[0])
     else:  # a blended edge passes through the other shades, so it takes the label of the nearest flat pixel
-        gaps = np.stack([_largest(np.abs(values - shade)) for shade in [0 * shades[0], *shades]])
         nearest = gaps.argmin(axis=0).astype(np.uint8)
         sure = _is_flat(nearest, 3, 0)
         rows, columns = ndimage.distance_transform_edt(~sure, return_distances=False, return_indices=True)
@@ -151,4 +163,4 @@ def read_drawing(plane: Plane, name: object, exact_values: Sequence[int] = ()) -
     inks = drawn[:1] if not drawn.size or drawn.min() == drawn.max() else np.unique(drawn)
     if _are_exact(values, codes, inks) or set(inks.tolist()) <= set(exact_values):
         return Drawing(codes, tuple(inks.tolist()), is_colour=values.ndim == 3)
-    return _sharpened(values if values.dtype == np.uint8 else fit_scale([values], name)(values))
+    return _sharpened(values if values.dtype == np.uint8 else fit_scale([values], name)(values), name)

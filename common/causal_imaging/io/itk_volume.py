@@ -1,6 +1,7 @@
 """NRRD and MetaImage, through ITK. These are decoded whole."""
 
 import math
+import re
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ import itk
 import numpy as np
 from numpy.typing import NDArray
 
+from causal_imaging.errors import UserError
 from causal_imaging.io.display import Plane
 from causal_imaging.io.formats import Format
 from causal_imaging.io.limits import check_volume_bytes
@@ -19,6 +21,14 @@ from causal_imaging.io.volume import VolumeScan
 _ITK_LOCK = threading.Lock()
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _MODALITIES = {"MET_MOD_CT": "CT", "MET_MOD_MR": "MR", "MET_MOD_US": "US"}
+_COMPONENTS = {"unsigned_char": "UC", "unsigned_short": "US", "short": "SS", "float": "F"}  # others are read as double
+
+
+def _unit(path: Path) -> str:
+    """ITK passes over a stated unit. Without one, ITK and 3D Slicer mean millimetres in both formats."""
+    with path.open("rb") as file:
+        stated = re.search(rb'^(?:space units: "|units: "|DistanceUnits *= *)(\w+)', file.read(1 << 16), re.MULTILINE)
+    return stated[1].decode() if stated else "mm"
 
 
 class ItkScan(VolumeScan):
@@ -35,25 +45,38 @@ class ItkScan(VolumeScan):
             self._direction = np.array([io.GetDirection(axis) for axis in axes]).T
             self.channels = io.GetNumberOfComponents()
             size = math.prod(shape) * self.channels * io.GetComponentSize()
+            self._component = _COMPONENTS.get(io.GetComponentTypeAsString(io.GetComponentType()), "D")
             dictionary = io.GetMetaDataDictionary()
-            keys = [key for key in dictionary.GetKeys() if key.startswith(("Segment", "Modality", "NRRD_space units"))]
+            keys = [key for key in dictionary.GetKeys() if key.startswith(("Segment", "Modality", "NRRD_kinds"))]
             fields = {key: str(dictionary[key]) for key in keys}
         spatial = min(len(shape), 3)
         affine = np.eye(4)
         affine[:spatial, :spatial] = (self._direction * self._spacing)[:spatial, :spatial]
         affine[:spatial, 3] = self._origin[:spatial]
         modality = _MODALITIES.get(fields.get("Modality", ""))
-        super().__init__(path, shape, _LPS_TO_RAS @ affine, self._spacing, "mm", fields=fields, modality=modality)
+        super().__init__(
+            path, shape, _LPS_TO_RAS @ affine, self._spacing, _unit(path), fields=fields, modality=modality
+        )
         check_volume_bytes(path, size)
+        is_series = fields.get("NRRD_kinds[pixel]") == "list"  # as 3D Slicer saves a sequence
+        if (self.channels > 4 or is_series) and not self.is_segmentation:
+            raise UserError(f"{path} has {self.channels} values per voxel. Save it as grey or RGB, with frames last.")
         self._voxels: NDArray | None = None
 
     def _new_io(self) -> Any:
         return (itk.NrrdImageIO if self._format is Format.NRRD else itk.MetaImageIO).New()
 
+    def _read_voxels(self) -> NDArray:
+        """itk.imread picks types that ITK's Python build lacks, as for the layers of a segmentation."""
+        kind = (itk.VectorImage if self.channels > 1 else itk.Image)[getattr(itk, self._component), len(self.shape)]
+        reader = itk.ImageFileReader[kind].New(FileName=str(self.path), ImageIO=self._new_io())
+        reader.Update()
+        return itk.array_from_image(reader.GetOutput())
+
     def _decode(self, indices: Sequence[int]) -> Iterator[Plane]:
         with _ITK_LOCK:
             if self._voxels is None:
-                self._voxels = itk.array_from_image(itk.imread(str(self.path), imageio=self._new_io()))
+                self._voxels = self._read_voxels()
         channels = (self.channels,) if self.channels > 1 else ()
         stack = self._voxels.reshape(self.header.frame_count, self.header.height, self.header.width, *channels)
         yield from (stack[index] for index in indices)

@@ -118,8 +118,8 @@ def _annotated(path: Path, header: ScanHeader, image: Path | None, labels: Label
         raise UserError(f"{path} does not name its structures, but `labels` lists several. Leave `labels` out.")
     picked = pick_by_name(path, categories, labels, "categories")
     mask = _empty(header, labels)
-    for outline in marked.outlines:
+    for category, outline in marked.outlines:
         for channel, keys in zip(mask, picked, strict=True):
-            if not categories or outline.category in keys:
+            if not categories or category in keys:
                 channel |= outline.draw(header.height, header.width)
     return mask

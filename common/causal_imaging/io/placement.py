@@ -53,8 +53,10 @@ def _slicer_offset(mask: VolumeScan, header: ScanHeader, image: Path | None) -> 
     if reference := re.search(r"Reference image geometry\|(?:[^;|]+;){16}((?:-?\d+;){6})", parameters):
         left, right, top, bottom, *_ = map(int, reference[1].split(";")[:6])
         check_same_size(mask.name, bottom - top + 1, right - left + 1, header, image)
-    start = np.array(mask.fields.get("Segmentation_ReferenceImageExtentOffset", "").split(), np.int64)
-    if len(start) != 3 or (start < 0).any():
+    stated = mask.fields.get("Segmentation_ReferenceImageExtentOffset", "").split()
+    exact = np.array(stated, float) if stated else np.linalg.solve(mask.affine[:3, :3], mask.affine[:3, 3])
+    start = np.rint(exact).astype(np.int64)
+    if np.abs(exact - start).max() > _VOXEL_TOLERANCE or (start < 0).any():
         return None
     if (start + _three(mask.shape) > (header.width, header.height, header.frame_count)).any():
         return None

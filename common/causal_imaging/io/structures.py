@@ -117,6 +117,8 @@ def _are_small(listed: Sequence[int | str]) -> bool:
 
 def _means_indices(colours: Drawing, indices: NDArray, listed: Sequence[int | str]) -> bool:
     """A palette mask means its indices in label tools, and its colours when a painting program chose the palette."""
+    if colours.is_soft and len(colours.inks) == 1:
+        return False
     if listed:
         return not any(isinstance(label, str) or (label and colours.where(label).any()) for label in listed)
     if colours.is_soft or indices.min() == indices.max():

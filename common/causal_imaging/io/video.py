@@ -7,7 +7,6 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from causal_imaging.errors import UserError
 from causal_imaging.io.display import Plane
 from causal_imaging.io.faults import damaged, ends_early
 from causal_imaging.io.limits import MAX_FRAMES, MAX_PIXELS_PER_FRAME, check_size
@@ -26,7 +25,7 @@ def _open(path: Path) -> InputContainer:
     container = av.open(str(path.absolute()), options=_OPTIONS, metadata_errors="ignore")
     if not container.streams.video:
         container.close()
-        raise UserError(f"{path} holds no video stream. Export the clip again.")
+        raise damaged(path, "it holds no video stream")
     return container
 
 
