@@ -129,6 +129,11 @@ def test_chosen_frames_of_a_jpeg_clip(tmp_path, fragments):
     assert scan.header.frame_times_s == pytest.approx([0, 0.04, 0.08, 0.12, 0.16])
 
 
+def test_jpeg_of_another_size_than_the_header_is_refused(tmp_path):
+    with pytest.raises(UserError, match="frame 0 has another size"):
+        open_scan(jpeg_clip(tmp_path / "a.dcm", Rows=HEIGHT + 8)).frame()
+
+
 def test_file_without_preamble_is_read(tmp_path):
     content = write_dicom(tmp_path / "a", GREY, syntax=uid.ImplicitVRLittleEndian).read_bytes()
     (tmp_path / "a").write_bytes(content[content.index(b"\x08\x00\x16\x00") :])

@@ -86,7 +86,7 @@ def test_tiff_pages_are_frames_on_one_scale(tmp_path):
 def test_folder_is_read_in_natural_order_without_masks_and_on_one_scale(tmp_path):
     for number, frame in zip([1, 2, 10, 11, 100], STACK, strict=True):
         save(tmp_path / f"{number}.png", frame.astype(np.uint16) * 16)
-    for other in ("10_mask.png", "._3.png"):
+    for other in ("10_mask.png", "10_tumor.png", "._3.png"):
         save(tmp_path / other, OPAQUE)
     (tmp_path / "Thumbs.db").write_bytes(b"\xd0\xcf")
     np.testing.assert_array_equal(list(open_scan(tmp_path).frames()), rgb(STACK))

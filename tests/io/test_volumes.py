@@ -9,6 +9,15 @@ from causal_imaging.io.reader import open_scan
 
 RGB24 = np.dtype([("R", "u1"), ("G", "u1"), ("B", "u1")])
 WIDE = STACK.T.astype(np.uint16) * 16
+
+
+def write_scaled(path):
+    content = bytearray(write_nifti(path, GREY.T * np.int16(2) - 18).read_bytes())
+    content[112:120] = np.float32([0.5, 9]).tobytes()  # scl_slope and scl_inter
+    path.write_bytes(content)
+    return path
+
+
 FORMS = {
     "2d.nii": (lambda path: write_nifti(path, GREY.T), [rgb(GREY)]),
     "nifti2.nii": (lambda path: write_nifti(path, GREY.T, kind=nibabel.Nifti2Image), [rgb(GREY)]),
@@ -16,7 +25,7 @@ FORMS = {
     "coronal.nii": (lambda path: write_nifti(path, GREY.T[:, None]), [rgb(GREY)]),
     "sagittal.nii": (lambda path: write_nifti(path, GREY.T[None]), [rgb(GREY)]),
     "float.nii": (lambda path: write_nifti(path, STACK.T / 255), rgb(STACK)),
-    "scaled.nii": (lambda path: write_nifti(path, GREY.T - np.int16(9), scl_slope=1, scl_inter=9), [rgb(GREY)]),
+    "scaled.nii": (write_scaled, [rgb(GREY)]),
     "stack.nii.gz": (lambda path: write_nifti(path, WIDE), rgb(STACK)),
     "time.nii": (lambda path: write_nifti(path, STACK.T[:, :, None]), rgb(STACK)),
     "rgb.nii": (lambda path: write_nifti(path, COLOUR.view(RGB24)[..., 0].T), [COLOUR]),
@@ -30,6 +39,7 @@ FORMS = {
     "2d (é).mha": (lambda path: write_metaimage(path, GREY.T), [rgb(GREY)]),
     "stack.MHA": (lambda path: write_metaimage(path, WIDE, zipped=True), rgb(STACK)),
     "time.mha": (lambda path: write_metaimage(path, STACK.T[:, :, None]), rgb(STACK)),
+    "zipped.mhd": (lambda path: write_metaimage(path, STACK.T, zipped=True), rgb(STACK)),
     "detached.mhd": (lambda path: write_metaimage(path, STACK.T), rgb(STACK)),
 }
 
@@ -60,6 +70,16 @@ def test_truncated_volume_is_refused_even_for_its_first_frame(tmp_path, name, sh
 def test_nifti_pixel_size_needs_a_unit(tmp_path, unit, size):
     path = write_nifti(tmp_path / "a.nii", GREY.T[:, None], np.diag([0.1, 5, 0.2, 1]), (unit,))
     assert open_scan(path).header.pixel_size_mm == pytest.approx(size)
+
+
+@pytest.mark.parametrize("name", ["stack.nii.gz", "stack.nrrd", "stack.MHA"])
+def test_damage_inside_compressed_voxels_is_refused(tmp_path, name):
+    path = FORMS[name][0](tmp_path / name)
+    content = bytearray(path.read_bytes())
+    content[-100] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(UserError, match=f"{name} is truncated or damaged"):
+        open_scan(path).frame(0)
 
 
 def test_itk_formats_give_their_spacing(tmp_path):

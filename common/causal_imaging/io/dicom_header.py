@@ -56,7 +56,7 @@ def _pixel_size(dataset: Dataset, regions: list[Dataset]) -> tuple[float, float]
     for group in dataset.get("SharedFunctionalGroupsSequence") or []:
         dataset = (group.get("PixelMeasuresSequence") or [dataset])[0]
     spacing = numbers(dataset, "PixelSpacing")
-    return stated_pixel_size(*spacing) if len(spacing) == 2 else None
+    return stated_pixel_size(spacing[0], spacing[1]) if len(spacing) == 2 else None
 
 
 def numbers(dataset: Dataset, keyword: str) -> list[float]:

@@ -33,6 +33,7 @@ _IMAGE_GROUP = slice(0x00280000, 0x00290000)
 _MOST_PADDING = 256  # bytes
 _ITEM = b"\xfe\xff\x00\xe0"
 _JPEG_STARTS = (b"\xff\xd8\xff", b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP")
+_START_OF_FRAME = (0xC0, 0xC1, 0xC2, 0xC3, 0xF7)
 _JPEG_END = b"\xff\xd9"
 
 
@@ -47,6 +48,18 @@ def _pixel_array(single: Dataset) -> NDArray:
     if single.PhotometricInterpretation in ("YBR_FULL", "YBR_FULL_422"):
         return convert_color_space(single.pixel_array, "YBR_FULL", "RGB")
     return single.pixel_array
+
+
+def _jpeg_size(data: bytes) -> tuple[int, int, int] | None:
+    """Rows, columns and samples, from the start-of-frame segment of a JPEG or JPEG-LS stream."""
+    position = 2
+    while data[position] == 0xFF:
+        if data[position + 1] in _START_OF_FRAME:
+            bits, rows, columns, samples = struct.unpack_from(">BHHB", data, position + 4)
+            return (rows, columns, samples) if 2 <= bits <= 16 else None
+        is_fill = data[position + 1] == 0xFF
+        position += 1 if is_fill else 2 + int.from_bytes(data[position + 2 : position + 4], "big")
+    return None
 
 
 def _image_module(dataset: Dataset, syntax: uid.UID) -> Dataset:
@@ -129,11 +142,12 @@ class PixelData:
         if self._syntax.is_compressed and self._syntax != uid.RLELossless and _JPEG_END not in data[-64:]:
             raise damaged(self._path, f"frame {index} is cut short")
         dataset = self._dataset
+        is_jpeg = self._syntax in (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes)
+        if is_jpeg and _jpeg_size(data) != (dataset.Rows, dataset.Columns, dataset.SamplesPerPixel):
+            raise damaged(self._path, f"frame {index} has another size than the header gives")
         if self._syntax == uid.JPEGBaseline8Bit and dataset.PhotometricInterpretation.startswith("YBR"):
             # Most clips are stored so, and libjpeg converts colours several times faster than pydicom.
             with JpegImagePlugin.JpegImageFile(io.BytesIO(data)) as picture:
-                if picture.size != (dataset.Columns, dataset.Rows):
-                    raise damaged(self._path, f"frame {index} has another size than the header gives")
                 return np.asarray(picture)
         single = _image_module(dataset, self._syntax)
         single.NumberOfFrames = 1

@@ -70,7 +70,7 @@ def to_frame(plane: Plane, scale: GreyScale | None) -> Frame:
     """Fully transparent pixels turn black. An alpha that is zero everywhere is padding, as in many screenshots."""
     values, alpha = split_alpha(plane)
     shown = np.ascontiguousarray(scale(values) if scale else values)
-    frame = np.asarray(cv2.cvtColor(shown, cv2.COLOR_GRAY2RGB)) if shown.ndim == 2 else shown.copy()
+    frame = np.asarray(cv2.cvtColor(shown, cv2.COLOR_GRAY2RGB), np.uint8) if shown.ndim == 2 else shown.copy()
     if alpha is not None and alpha.any() and not alpha.all():
         frame[alpha == 0] = 0
     return frame

@@ -58,7 +58,10 @@ _SIGNATURES = {
     }.items()
 }
 GZIP_SIGNATURE = b"\x1f\x8b"
-_MASK_STEM = re.compile(r"(^|[_\-. ])(mask|seg|segmentation|label|gt)s?([_\-. ]?\d+)?$", re.IGNORECASE)
+_MASK_STEM = re.compile(
+    r"((^|[_\-. ])(mask|seg|segmentation|label|gt)s?([_\-. ]?\d+)?|\d[_\-. ](tumou?r|lesion|nodule|roi))$",
+    re.IGNORECASE,
+)
 
 
 def _suffix(path: Path) -> str:

@@ -1,8 +1,10 @@
 """NRRD and MetaImage, through ITK. These are decoded whole."""
 
 import math
+import os
 import re
 import threading
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,12 +15,14 @@ from numpy.typing import NDArray
 
 from causal_imaging.errors import UserError
 from causal_imaging.io.display import Plane
+from causal_imaging.io.faults import damaged
 from causal_imaging.io.formats import Format
 from causal_imaging.io.limits import check_volume_bytes
 from causal_imaging.io.volume import VolumeScan
 
 # ITK loads its modules on first use, and its NRRD library keeps global state.
 _ITK_LOCK = threading.Lock()
+_LONGEST_HEADER = 1 << 20  # bytes
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _MODALITIES = {"MET_MOD_CT": "CT", "MET_MOD_MR": "MR", "MET_MOD_US": "US"}
 _COMPONENTS = {"unsigned_char": "UC", "unsigned_short": "US", "short": "SS", "float": "F"}  # others are read as double
@@ -27,8 +31,30 @@ _COMPONENTS = {"unsigned_char": "UC", "unsigned_short": "US", "short": "SS", "fl
 def _unit(path: Path) -> str:
     """ITK passes over a stated unit. Without one, ITK and 3D Slicer mean millimetres in both formats."""
     with path.open("rb") as file:
-        stated = re.search(rb'^(?:space units: "|units: "|DistanceUnits *= *)(\w+)', file.read(1 << 16), re.MULTILINE)
+        stated = re.search(
+            rb'^(?:space units: "|units: "|DistanceUnits *= *)(\w+)', file.read(_LONGEST_HEADER), re.MULTILINE
+        )
     return stated[1].decode() if stated else "mm"
+
+
+def _check_compressed(path: Path, size: int) -> None:
+    """ITK returns whatever a damaged stream decodes to, without looking at its checksum."""
+    with path.open("rb") as file:
+        start = file.read(_LONGEST_HEADER)
+    header = re.match(rb".*?(?:\n\r?\n|ElementDataFile *= *([^\r\n]*)\r?\n|\Z)", start, re.DOTALL)
+    if not header or not re.search(rb"^(encoding: gz|CompressedData *= *[Tt])", header[0], re.MULTILINE):
+        return
+    detached = re.search(rb"^(?:data ?file:|ElementDataFile *=) *+(?!LOCAL)([^\r\n]+)", header[0], re.MULTILINE)
+    data = path.parent / os.fsdecode(detached[1].strip()) if detached else path
+    if not data.is_file():  # a list or pattern of files, or a missing one, which ITK reports
+        return
+    stream = zlib.decompressobj(wbits=47)  # gzip or zlib
+    with data.open("rb") as file:
+        file.seek(0 if detached else header.end())
+        while not stream.eof and size >= 0 and (block := file.read(1 << 14)):
+            size -= len(stream.decompress(block))
+    if not stream.eof or size < 0 or (size > 0 and not stream.unused_data):
+        raise damaged(path, "its compressed voxels do not match its header")
 
 
 class ItkScan(VolumeScan):
@@ -44,7 +70,7 @@ class ItkScan(VolumeScan):
             self._origin = [io.GetOrigin(axis) for axis in axes]
             self._direction = np.array([io.GetDirection(axis) for axis in axes]).T
             self.channels = io.GetNumberOfComponents()
-            size = math.prod(shape) * self.channels * io.GetComponentSize()
+            self._bytes = math.prod(shape) * self.channels * io.GetComponentSize()
             self._component = _COMPONENTS.get(io.GetComponentTypeAsString(io.GetComponentType()), "D")
             dictionary = io.GetMetaDataDictionary()
             keys = [key for key in dictionary.GetKeys() if key.startswith(("Segment", "Modality", "NRRD_kinds"))]
@@ -57,7 +83,7 @@ class ItkScan(VolumeScan):
         super().__init__(
             path, shape, _LPS_TO_RAS @ affine, self._spacing, _unit(path), fields=fields, modality=modality
         )
-        check_volume_bytes(path, size)
+        check_volume_bytes(path, self._bytes)
         is_series = fields.get("NRRD_kinds[pixel]") == "list"  # as 3D Slicer saves a sequence
         if (self.channels > 4 or is_series) and not self.is_segmentation:
             raise UserError(f"{path} has {self.channels} values per voxel. Save it as grey or RGB, with frames last.")
@@ -68,6 +94,7 @@ class ItkScan(VolumeScan):
 
     def _read_voxels(self) -> NDArray:
         """itk.imread picks types that ITK's Python build lacks, as for the layers of a segmentation."""
+        _check_compressed(self.path, self._bytes)
         kind = (itk.VectorImage if self.channels > 1 else itk.Image)[getattr(itk, self._component), len(self.shape)]
         reader = itk.ImageFileReader[kind].New(FileName=str(self.path), ImageIO=self._new_io())
         reader.Update()

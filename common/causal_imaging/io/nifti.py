@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import nibabel
 import numpy as np
@@ -53,7 +53,7 @@ class NiftiScan(VolumeScan):
         if not self._is_zipped:
             self._check_length(path.stat().st_size)
 
-    def _open(self) -> IO[bytes] | gzip.GzipFile:
+    def _open(self) -> io.BufferedIOBase:
         return gzip.open(self.path) if self._is_zipped else self.path.open("rb")
 
     def _check_length(self, length: int) -> None:
@@ -62,7 +62,7 @@ class NiftiScan(VolumeScan):
             raise ends_early(self.path, found, self.header.frame_count)
         self._is_whole = True
 
-    def _read(self, file: IO[bytes] | gzip.GzipFile, position: int) -> Plane:
+    def _read(self, file: io.BufferedIOBase, position: int) -> Plane:
         file.seek(self._start + position * self._plane_bytes)
         plane = np.frombuffer(file.read(self._plane_bytes), self._dtype).reshape(self.header.height, self.header.width)
         if plane.dtype.names:

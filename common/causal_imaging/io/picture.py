@@ -1,8 +1,9 @@
 """PNG, JPEG, BMP, TIFF, WebP and GIF, through Pillow."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import cv2
 import numpy as np
@@ -17,7 +18,7 @@ from causal_imaging.io.scan import ScanHeader
 from causal_imaging.io.stored import StoredScan
 
 # Not Image.open: it warns about a large picture before our own limit can refuse it.
-PICTURE_FILES = {
+PICTURE_FILES: dict[Format, Callable[[BinaryIO], Image.Image]] = {
     Format.PNG: PngImagePlugin.PngImageFile,
     Format.JPEG: JpegImagePlugin.JpegImageFile,
     Format.BMP: BmpImagePlugin.BmpImageFile,

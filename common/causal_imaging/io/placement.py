@@ -84,7 +84,7 @@ def _contradicts(mask: VolumeScan, image: VolumeScan) -> bool:
     if not (mask.affine[:3, 3].any() and image.affine[:3, 3].any()):
         return False
     directions = [each.affine[:3, :2] / np.linalg.norm(each.affine[:3, :2], axis=0) for each in (mask, image)]
-    return not np.allclose(*directions, atol=0.01)
+    return not np.allclose(directions[0], directions[1], atol=0.01)
 
 
 class Placed:

@@ -70,7 +70,7 @@ def _banners(contrast: NDArray[np.uint8], flat: NDArray[np.bool_], coloured: NDA
     solid = cv2.morphologyEx((flat & (contrast > _NOISE)).view(np.uint8), cv2.MORPH_OPEN, _square(2))
     for outline in (*_outlines(solid), *_outlines(coloured)):
         left, top, across, down = cv2.boundingRect(outline)
-        is_large = across * down > 0.003 * contrast.size
+        is_large = min(across, down) > 6 and across * down > 0.003 * contrast.size
         is_narrow = down < height * _BANNER_DEPTH or across < width * _BANNER_DEPTH
         if is_large and is_narrow and cv2.contourArea(cv2.convexHull(outline)) > 0.9 * (across - 1) * (down - 1):
             banners[max(top - 2, 0) : top + down + 1, max(left - 2, 0) : left + across + 1] = True
@@ -88,7 +88,7 @@ def _views(content: NDArray[np.bool_], stroke: int) -> list[NDArray]:
 
 def _area(frame: Frame, allowed: NDArray[np.bool_]) -> NDArray[np.bool_]:
     channels = cv2.split(frame)
-    grey = reduce(np.maximum, channels)
+    grey = np.asarray(reduce(np.maximum, channels), np.uint8)
     flat = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, _square(3)) <= _NOISE
     contrast = _contrast(grey, flat)
     allowed = allowed & ~_banners(contrast, flat, grey - reduce(np.minimum, channels) > _COLOURED)
