@@ -12,7 +12,7 @@ WIDE = STACK.T.astype(np.uint16) * 16
 
 
 def write_scaled(path):
-    content = bytearray(write_nifti(path, GREY.T * np.int16(2) - 18).read_bytes())
+    content = bytearray(write_nifti(path, GREY.T.astype(np.int16) * 2 - 18).read_bytes())
     content[112:120] = np.float32([0.5, 9]).tobytes()  # scl_slope and scl_inter
     path.write_bytes(content)
     return path
