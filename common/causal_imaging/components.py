@@ -7,6 +7,7 @@ from causal_imaging.bundle.output_folder import OutputFolder
 from causal_imaging.bundle.recipe import Recipe
 from causal_imaging.bundle.run_writer import RunWriter
 from causal_imaging.bundle.settings import check_settings
+from causal_imaging.bundle.tracking import MlflowRecorder
 from causal_imaging.bundle.weights import bundle_weights, trained_network
 from causal_imaging.bundle.workflow import find_root
 from causal_imaging.cases.cohort import Cohort
@@ -14,13 +15,14 @@ from causal_imaging.engines.cache import CachedBatches, CaseCache, ShuffledBatch
 from causal_imaging.engines.checkpoints import Checkpoints
 from causal_imaging.engines.devices import default_device, place_network
 from causal_imaging.engines.evaluator import CaseEvaluator, CaseStream, SampleBatches, cached_accuracy, cached_dice
-from causal_imaging.engines.history import History
+from causal_imaging.engines.history import History, Progress
 from causal_imaging.engines.inferer import CaseInferer
 from causal_imaging.engines.optimisation import CosineSchedule, parameter_groups
 from causal_imaging.engines.samples import FrameReader
 from causal_imaging.engines.trainer import FastTrainer
 from causal_imaging.reports.cards import Cards
 from causal_imaging.results.collector import ResultCollector
+from causal_imaging.results.mask_formats import mask_formats
 from causal_imaging.results.publisher import ResultPublisher
 from causal_imaging.transforms.augment import Augmentation, RandomAffine, RandomCalipers, RandomScanner
 from causal_imaging.transforms.diagnose import Diagnose
@@ -42,7 +44,9 @@ __all__ = [
     "FastTrainer",
     "FrameReader",
     "History",
+    "MlflowRecorder",
     "OutputFolder",
+    "Progress",
     "RandomAffine",
     "RandomCalipers",
     "RandomScanner",
@@ -60,6 +64,7 @@ __all__ = [
     "check_settings",
     "default_device",
     "find_root",
+    "mask_formats",
     "parameter_groups",
     "place_network",
     "trained_network",

@@ -1,5 +1,6 @@
 """Predicting from Python, with the very components of a bundle's inference config."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -7,16 +8,16 @@ from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
-from monai.transforms import apply_transform
 from numpy.typing import NDArray
 
 from causal_imaging.bundle.commands import open_workflow
 from causal_imaging.cases.case import Case
 from causal_imaging.engines.devices import as_device
 from causal_imaging.engines.evaluator import SampleBatches, predict_samples
-from causal_imaging.engines.samples import Sample, stream_samples
+from causal_imaging.engines.samples import Opener, Sample, stream_samples
 from causal_imaging.errors import UserError, plain_user_errors
 from causal_imaging.io.reader import open_scan
+from causal_imaging.io.scan import Box
 from causal_imaging.results.case_output import measure, outlined_views, predicted_mask
 
 Source = str | Path | np.ndarray
@@ -29,11 +30,13 @@ class Prediction:
     mask: at the scan's own size, (H, W) or (frames, H, W). 0 is background; structures count from 1.
     video_mask: the same for the contrast picture of an exam.
     columns: the case's measurements, as in predictions.csv. For a clip, on the frame with the largest lesion.
+    places: for each mask that covers a part of a clip, the frame and where in it the mask lies.
     """
 
     mask: NDArray[np.uint8] | None = field(repr=False)
     video_mask: NDArray[np.uint8] | None = field(repr=False)
     columns: dict[str, Any]
+    places: dict[str, tuple[int, Box]] = field(default_factory=dict, repr=False)
 
     @property
     def confidence(self) -> float:
@@ -66,37 +69,60 @@ class Predictor:
             self.device, self.batch_size = as_device(self.workflow.device), self.workflow.parser["batch_size"]
 
     @overload
-    def __call__(self, image: Source | None = None, video: Source | None = None) -> Prediction: ...  # type: ignore[overload-overlap]
+    def __call__(
+        self,
+        image: Source | None = None,
+        video: Source | None = None,
+        *,
+        frame: int | None = None,
+        pixel_size_mm: float | None = None,
+    ) -> Prediction: ...
 
     @overload
     def __call__(
-        self, image: Sequence[Source] | None = None, video: Sequence[Source] | None = None
+        self,
+        image: Sequence[Source] | None = None,
+        video: Sequence[Source] | None = None,
+        *,
+        frame: int | None = None,
+        pixel_size_mm: float | None = None,
     ) -> list[Prediction]: ...
 
-    def __call__(self, image: Any = None, video: Any = None) -> Prediction | list[Prediction]:
-        """`video` is the contrast clip that belongs to `image`, for bundles that take one."""
+    def __call__(
+        self, image: Any = None, video: Any = None, *, frame: int | None = None, pixel_size_mm: float | None = None
+    ) -> Prediction | list[Prediction]:
+        """The arguments mean what the case table's columns of those names do. The last two hold for a whole list."""
+        if pixel_size_mm is not None and not 0 < pixel_size_mm < math.inf:
+            raise UserError(f"`pixel_size_mm` must be a positive number, not {pixel_size_mm}.")
+        known = {"frame": frame, "pixel_size_mm": pixel_size_mm}
         lists = [part for part in (image, video) if isinstance(part, list | tuple)]
         if not lists:
-            return next(self._predict([(image, video)]))
+            return next(self._predict([(image, video)], known))
         parts = [[None] * len(lists[0]) if part is None else part for part in (image, video)]
         if not all(isinstance(part, list | tuple) and len(part) == len(lists[0]) for part in parts):
             raise UserError("`image` and `video` must be lists of one length.")
-        return list(self._predict(list(zip(*parts, strict=True))))
+        return list(self._predict(list(zip(*parts, strict=True)), known))
 
-    def _predict(self, pairs: list[tuple[Source | None, Source | None]]) -> Iterator[Prediction]:
+    def _predict(self, pairs: list[tuple[Source | None, Source | None]], known: dict[str, Any]) -> Iterator[Prediction]:
         arrays: dict[Path, np.ndarray] = {}
 
         def as_path(source: Source | None) -> Path | None:
             if source is None or isinstance(source, str | Path):
                 return None if source is None else Path(source)
-            arrays[path := Path(f"<array {len(arrays)}>")] = np.asarray(source)
+            if not isinstance(source, np.ndarray):  # a tensor's channels, or a palette picture, would be misread
+                raise UserError(f"Give a path or a NumPy array with its channels last, not a {type(source).__name__}.")
+            arrays[path := Path(f"<array {len(arrays)}>")] = source
             return path
 
         paths = [(as_path(image), as_path(video)) for image, video in pairs]
         if (None, None) in paths:
             raise UserError("Give an `image` or a `video` to predict on.")
-        cases = [Case(str(image or video), image=image, video=video) for image, video in paths]
-        samples = stream_samples(cases, self.reader, self.preprocessing, False, lambda p: open_scan(arrays.get(p, p)))
+        cases = [Case(str(image or video), image=image, video=video, **known) for image, video in paths]
+        return self.predict_cases(cases, lambda path: open_scan(arrays.get(path, path)))
+
+    def predict_cases(self, cases: Sequence[Case], opener: Opener = open_scan) -> Iterator[Prediction]:
+        """Predictions for cases as `find_cases` gives them, with their table's frame and pixel size."""
+        samples = stream_samples(cases, self.reader, self.preprocessing, False, opener)
         predicted = (
             sample
             for batch in SampleBatches(samples, self.batch_size)
@@ -110,10 +136,13 @@ class Predictor:
         for sample in frames:
             if "error" in sample:
                 raise UserError(sample["error"])
-            sample = apply_transform(self.postprocessing, sample, map_items=False)
+            sample = self.postprocessing(sample)
             rows.append(measure(sample))
             for name in outlined_views(sample):
                 mask = predicted_mask(sample, name)
                 planes[name].append((mask * np.arange(1, len(mask) + 1, dtype=np.uint8)[:, None, None]).max(0))
         masks = {name: None if not p else p[0] if len(p) == 1 else np.stack(p) for name, p in planes.items()}
-        return Prediction(masks["mask"], masks["video_mask"], max(rows, key=lambda row: row.get("area_px", 0)))
+        places = {
+            name: (view.index, view.cut_from[1]) for name, view in outlined_views(sample).items() if view.cut_from
+        }
+        return Prediction(masks["mask"], masks["video_mask"], max(rows, key=lambda row: row.get("area_px", 0)), places)

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from causal_imaging.layers import BackdoorAdjustment, FactorDictionary, FrontdoorAdjustment
 from causal_imaging.networks.decoder import resize_like
+from causal_imaging.networks.tracing import branches_on_size
 from ceusformer.transformer import stack_frames
 
 FACTOR_WIDTH = 32
@@ -46,6 +47,14 @@ class Adjustment(nn.Module):
         return {kind: layer.entry_weights(tokens, getattr(dictionaries, kind)()) for kind, layer in layers.items()}  # type: ignore[operator]
 
 
+@branches_on_size
+def _on_grid(features: Tensor, tokens: Tensor) -> Tensor:
+    grid = int(tokens.shape[2]), int(tokens.shape[3])
+    if features.shape[2] % grid[0] == 0 and features.shape[3] % grid[1] == 0:
+        return F.avg_pool2d(features, (int(features.shape[2]) // grid[0], int(features.shape[3]) // grid[1]))
+    return F.interpolate(features, size=grid, mode="bilinear", align_corners=False)
+
+
 class DownBridge(nn.Module):
     """B-mode features into every frame's tokens: pool to the token grid, 1×1 convolution, adjust, concatenate."""
 
@@ -60,12 +69,7 @@ class DownBridge(nn.Module):
         nn.init.normal_(self.from_bmode.weight, std=0.01)
 
     def forward(self, features: Tensor, tokens: Tensor, dictionaries: Dictionaries) -> Tensor:
-        grid = int(tokens.shape[2]), int(tokens.shape[3])
-        if features.shape[2] % grid[0] == 0 and features.shape[3] % grid[1] == 0:
-            on_grid = F.avg_pool2d(features, (int(features.shape[2]) // grid[0], int(features.shape[3]) // grid[1]))
-        else:
-            on_grid = F.interpolate(features, size=grid, mode="bilinear", align_corners=False)
-        sent = self.adjustment(self.project(on_grid), dictionaries).permute(0, 2, 3, 1)
+        sent = self.adjustment(self.project(_on_grid(features, tokens)), dictionaries).permute(0, 2, 3, 1)
         return self.from_tokens(tokens) + self.from_bmode(sent)[:, None]
 
 

@@ -47,7 +47,7 @@ class ExamCohort(Cohort):
 
     @property
     def has_clips(self) -> bool:
-        return self.dataset_dir is not None and any(case.video for case in self.cases)
+        return any(case.video for case in self.cases)
 
     @cached_property
     def modalities(self) -> str:
@@ -71,6 +71,6 @@ class ExamCohort(Cohort):
         return [head for head in heads if any(outline_files(case)[head] for case in self.training)]
 
     @property
-    def is_grey(self) -> bool:  # type: ignore[override]
+    def is_grey(self) -> bool:
         """Beside a contrast clip there is B-mode, whatever the clip's tint."""
         return self.has_clips or super().is_grey

@@ -7,9 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from causal_imaging.errors import UserError
+from causal_imaging.layers.borrowing import borrow_statistics, draw_donors
 from causal_imaging.networks.contract import CaseNetwork, Tensors
 from causal_imaging.networks.decoder import conv_block, pyramid_stages, resize_like
 from causal_imaging.networks.encoder import Encoder, standardise
+from causal_imaging.networks.tracing import branches_on_size
 from ceusformer.bridges import Adjustment, Dictionaries, DownBridge, UpBridge
 from ceusformer.modalities import BMODE, CONTRAST, used_modalities
 from ceusformer.transformer import ClipEmbedding, ContrastBlock, stack_frames
@@ -26,13 +28,15 @@ class CeusFormer(CaseNetwork):
     Args:
         modalities: "both", "bmode" or "contrast".
         encoder: the timm model that is the B-mode pyramid.
-        width, heads, patch_size: of the contrast transformer. It has one block for each of the pyramid's later levels.
+        width, heads, patch_size, mlp_ratio: of the contrast transformer, which has a block per later pyramid level.
         contextual_attention: False gives ordinary spatial attention.
         down_bridges, up_bridges: send B-mode features to the tokens, and tokens to the B-mode features.
         bacl, facl: the back-door and the front-door adjustment in each bridge.
         dictionary_entries: per class, in each dictionary.
         mask_heads: which of "mask" and "video_mask" to predict; those that training has examples of.
         lesion_pooling: the diagnosis also reads both branches' features inside the predicted lesion.
+        borrow_probability: how often, in training, each of the pyramid's first two levels takes its channel statistics
+            from a case of another class; 0 in the paper.
     """
 
     calibration_scale: Tensor
@@ -49,6 +53,7 @@ class CeusFormer(CaseNetwork):
         width: int = 64,
         heads: int = 4,
         patch_size: int = 16,
+        mlp_ratio: int = 4,
         contextual_attention: bool = True,
         down_bridges: bool = True,
         up_bridges: bool = True,
@@ -57,11 +62,13 @@ class CeusFormer(CaseNetwork):
         dictionary_entries: int = 8,
         mask_heads: Sequence[str] = ("mask", "video_mask"),
         lesion_pooling: bool = True,
+        borrow_probability: float = 0.5,
     ) -> None:
         super().__init__()
         if width % 8 or width % heads:
             raise UserError(f"The setting 'width' ({width}) must be a multiple of 8 and of 'heads' ({heads}).")
         self.classes, self.modalities, self.lesion_pooling = tuple(classes), used_modalities(modalities), lesion_pooling
+        self.borrow_probability = borrow_probability
         frames = frames if CONTRAST in self.modalities else 1
         self.encoder = Encoder(encoder, pretrained)
         self.encoder.require_stages()
@@ -71,7 +78,7 @@ class CeusFormer(CaseNetwork):
             return Adjustment(width, heads, bacl, facl)
 
         self.embedding = ClipEmbedding(frames, width, patch_size)
-        self.blocks = nn.ModuleList(ContrastBlock(width, heads, contextual_attention) for _ in channels[1:])
+        self.blocks = nn.ModuleList(ContrastBlock(width, heads, contextual_attention, mlp_ratio) for _ in channels[1:])
         self.down = nn.ModuleList(DownBridge(c, width, adjustment()) for c in channels[:-1] if down_bridges)
         self.up = nn.ModuleList(UpBridge(c, width, frames, adjustment()) for c in channels[1:] if up_bridges)
         self.dictionaries = nn.ModuleDict({m: Dictionaries(len(classes), dictionary_entries) for m in self.modalities})
@@ -95,9 +102,15 @@ class CeusFormer(CaseNetwork):
         inputs = {"video" if image.ndim == 5 else "image": image} | ({} if video is None else {"video": video})
         return self.forward_cases(inputs)["class_logits"]
 
+    def input_shapes(self, image_size: int) -> dict[str, tuple[int, ...]]:
+        picture = (3, image_size, image_size)
+        shapes = {BMODE: ("image", picture), CONTRAST: ("video", (len(self.embedding.time), *picture))}
+        return dict(shapes[modality] for modality in self.modalities)
+
     def forward_cases(self, batch: Mapping[str, Tensor]) -> Tensors:
         image, clip = self._inputs(batch)
-        features, tokens = self._encode(image, clip)
+        borrows = self.training and self.borrow_probability and "class_index" in batch
+        features, tokens = self._encode(image, clip, draw_donors(batch["class_index"]) if borrows else None)
         masks = {}
         if self.mask_head:
             masks["mask_logits"] = self.mask_head(features).float()
@@ -118,13 +131,17 @@ class CeusFormer(CaseNetwork):
         clip = standardise(video.flatten(1, 2)).reshape(video.shape)  # as a whole, to keep the change in brightness
         return standardise(batch["image"] if BMODE in self.modalities else video.mean(1)), clip
 
-    def _encode(self, image: Tensor, clip: Tensor) -> tuple[list[Tensor], Tensor]:
-        features, tokens = [self.encoder.run_stage(0, image)], self.embedding(clip)
+    def _encode(self, image: Tensor, clip: Tensor, donors: Tensor | None = None) -> tuple[list[Tensor], Tensor]:
+        def run_stage(stage: int, before: Tensor) -> Tensor:
+            level = self.encoder.run_stage(stage, before)
+            return level if donors is None or stage > 1 else borrow_statistics(level, donors, self.borrow_probability)
+
+        features, tokens = [run_stage(0, image)], self.embedding(clip)
         for depth, block in enumerate(self.blocks):
             if self.down:
                 tokens = self.down[depth](features[-1], tokens, self.dictionaries[self.modalities[0]])
             tokens = block(tokens)
-            deeper = self.encoder.run_stage(depth + 1, features[-1])
+            deeper = run_stage(depth + 1, features[-1])
             features.append(
                 self.up[depth](deeper, tokens, self.dictionaries[self.modalities[-1]]) if self.up else deeper
             )
@@ -134,7 +151,7 @@ class CeusFormer(CaseNetwork):
         maps = [features[-1], *([self.summarise_clip(stack_frames(tokens))] if self.summarise_clip else [])]
         pooled = [feature_map.mean((2, 3)) for feature_map in maps]
         if self.lesion_pooling:
-            outlines = list(masks.values()) or [None]
+            outlines: list[Tensor | None] = [*masks.values()] or [None]
             pooled += [
                 _inside(features[-1], outlines[0]),
                 _inside(features[-2], outlines[0]),
@@ -147,10 +164,13 @@ def _inside(features: Tensor, mask_logits: Tensor | None) -> Tensor:
     """The mean of the features over the predicted lesion; with no outline, their maximum."""
     if mask_logits is None:
         return features.amax((2, 3))
-    lesion = mask_logits.detach().sigmoid()
-    factor = max(1, int(lesion.shape[2]) // int(features.shape[2]))
-    weights = resize_like(F.avg_pool2d(lesion, factor), features) + 1e-3
+    weights = resize_like(_pooled_towards(mask_logits.detach().sigmoid(), features), features) + 1e-3
     return (features * weights).sum((2, 3)) / weights.sum((2, 3))
+
+
+@branches_on_size
+def _pooled_towards(lesion: Tensor, features: Tensor) -> Tensor:
+    return F.avg_pool2d(lesion, max(1, int(lesion.shape[2]) // int(features.shape[2])))
 
 
 class _MaskDecoder(nn.Module):

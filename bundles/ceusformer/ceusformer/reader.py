@@ -140,9 +140,8 @@ def _half(frame: Frame, box: Box, exam: ContrastExam, clip: ScanHeader, case: Ca
     )
     inside = tuple(region for region in regions if region.bottom > region.top and region.right > region.left)
     header = ScanHeader(height, width, pixel_size_mm=clip.pixel_size_mm, regions=inside)
-    return View(
-        frame, header, PLAIN_PICTURE, exam.reference, _outline(files, header, box, exam, clip) if files else None
-    )
+    truth = _outline(files, header, box, exam, clip) if files else None
+    return View(frame, header, PLAIN_PICTURE, exam.reference, truth, (case.video or case.source, box))
 
 
 def _outline(files: tuple[Path, ...], half: ScanHeader, box: Box, exam: ContrastExam, clip: ScanHeader) -> Mask:

@@ -106,9 +106,9 @@ def _split_channels(maps: Tensor, size: int) -> Tensor:
 class ContrastBlock(nn.Module):
     """Temporal attention, contextual attention and an MLP, each normalised before and added after."""
 
-    def __init__(self, width: int, heads: int, contextual: bool) -> None:
+    def __init__(self, width: int, heads: int, contextual: bool, mlp_ratio: int) -> None:
         super().__init__()
-        mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
+        mlp = nn.Sequential(nn.Linear(width, mlp_ratio * width), nn.GELU(), nn.Linear(mlp_ratio * width, width))
         spatial = ContextualAttention(width) if contextual else SpatialAttention(width, heads)
         self.parts = nn.ModuleList(
             nn.Sequential(nn.LayerNorm(width), part) for part in (TemporalAttention(width, heads), spatial, mlp)

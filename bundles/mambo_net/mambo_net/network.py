@@ -14,9 +14,6 @@ from mambo_net.loss import OUTLINE_GRID, STYLE_SIZE
 from mambo_net.unext import UNeXtEncoder, unext_decoder
 
 _DECODER_WIDTHS = (128, 64, 48)
-# Added to the presence logit, so that a mask is withheld only when the head is fairly sure: a miss costs more
-# than a false alarm.
-_PRESENCE_MARGIN = 1.5
 
 
 class MamboNet(CaseNetwork):
@@ -100,7 +97,7 @@ class MamboNet(CaseNetwork):
         if self.presence is None:
             return logits
         # No pixel is likelier than the structure itself. Unlike a product, the minimum never shrinks a mask.
-        return torch.minimum(logits, self.presence(features[-1])[:, :, None, None] + _PRESENCE_MARGIN)
+        return torch.minimum(logits, self.presence(features[-1])[:, :, None, None])
 
     def _pixel_logits(self, image: Tensor, features: list[Tensor], latent: Tensor | None) -> Tensor:
         return resize_like(self.head(self.decode(image, features, latent)[-1]).float(), image)

@@ -1,5 +1,7 @@
 """Bundles by name or folder. Imports nothing heavy."""
 
+import json
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -13,7 +15,14 @@ def installed_bundles() -> dict[str, Path]:
     library = Path(__file__).resolve().parents[1]
     candidates = [*library.parent.glob(f"*/{_METADATA}"), *library.parents[1].glob(f"bundles/*/{_METADATA}")]
     folders = [metadata.parents[1] for metadata in sorted(candidates)]
-    return {folder.name: folder for folder in folders if folder.name.isidentifier() and find_spec(folder.name)}
+    return {folder.name: folder for folder in folders if _is_named_for_itself(folder) and find_spec(folder.name)}
+
+
+def _is_named_for_itself(folder: Path) -> bool:
+    """Other packages beside the library may have a file of that name too."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return folder.name.isidentifier() and json.loads((folder / _METADATA).read_bytes())["bundle"] == folder.name
+    return False
 
 
 def bundle_folder(bundle: str | Path) -> Path:

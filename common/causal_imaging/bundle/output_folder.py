@@ -5,14 +5,15 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from causal_imaging.bundle.weights import WEIGHTS
+from causal_imaging.cases.listing import OUTPUT_MARKER
 from causal_imaging.engines.devices import is_main_rank
 from causal_imaging.errors import UserError
 
-MARKER = ".causal-imaging"
 _SHARED_ENTRIES = ("report.html", "metrics.json", "predictions.csv", "masks")
+_SIDE_FOLDERS = ("video_masks", "curves", "segmentations", "video_segmentations", "prelabels", "video_prelabels")
 _ENTRIES = {
     "training": (*_SHARED_ENTRIES, "configs", "models", "docs", "split.csv", "curves.csv", "checkpoints", "validation"),
-    "predictions": (*_SHARED_ENTRIES, "video_masks", "curves", "segmentations", "subgroups.csv"),
+    "predictions": (*_SHARED_ENTRIES, *_SIDE_FOLDERS, "subgroups.csv"),
 }
 
 
@@ -27,14 +28,14 @@ class OutputFolder:
         if path is None:
             raise UserError("Say where to write: --output_dir FOLDER.")
         self.path = Path(path)
-        self._lock = FileLock(self.path / f"{MARKER}.lock", timeout=0, is_singleton=True)
+        self._lock = FileLock(self.path / f"{OUTPUT_MARKER}.lock", timeout=0, is_singleton=True)
         if not is_main_rank():
             return
         self._protect(kind, dataset_dir)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
-            (self.path / MARKER).write_text(kind)
+            (self.path / OUTPUT_MARKER).write_text(kind)
         except Timeout:
             raise UserError(f"Another run is writing to {self.path}. Wait, or choose another --output_dir.") from None
         except OSError as error:
@@ -48,7 +49,7 @@ class OutputFolder:
                 raise UserError(f"Writing to {self.path} would write among the inputs. Choose another --output_dir.")
         if kind == "training" and (self.path / WEIGHTS).exists():
             raise UserError(f"{self.path} already holds a finished run. Choose another --output_dir, or delete it.")
-        marker = self.path / MARKER
+        marker = self.path / OUTPUT_MARKER
         if not (marker.is_file() and marker.read_text() == kind):
             for entry in filter(Path.exists, entries):
                 raise UserError(

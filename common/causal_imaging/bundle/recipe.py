@@ -34,7 +34,7 @@ class Recipe:
         declared = declared_settings(workflow, "train.json")
         config = {name: value for name, value in parser.get().items() if name not in {"_meta_", *TRACKING_KEYS}}
         config |= {name: declared.get(name) for name in _LOCAL_SETTINGS if name in config}
-        config |= {name: None for name in PATH_SETTINGS if name in config and not is_wiring(config[name])}
+        config |= {name: None for name in PATH_SETTINGS if _is_absolute(config.get(name))}
         for name, value in config.items():
             if isinstance(value, str) and "cohort" in referenced_names(value):
                 config[name] = parser.get_parsed_content(name)
@@ -62,6 +62,10 @@ class Recipe:
         model = {name: self.train[name] for name in self.model_names()}
         trained = {name: configs[name] | model for name in ("evaluate.json", "inference.json")}
         return configs | trained | {"train.json": self.train}
+
+
+def _is_absolute(path: Any) -> bool:
+    return isinstance(path, str) and Path(path).expanduser().is_absolute()
 
 
 def _holds_wiring(value: Any) -> bool:

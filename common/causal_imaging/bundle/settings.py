@@ -6,20 +6,22 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 from pydoc import locate
-from typing import Any
+from typing import Any, cast
 
 from monai.bundle import ConfigComponent, ConfigParser, ConfigWorkflow, ReferenceResolver
 from monai.bundle.utils import DEFAULT_MLFLOW_SETTINGS
 
 from causal_imaging.bundle.provenance import read_provenance
+from causal_imaging.bundle.tracking import fit_tracking
 from causal_imaging.bundle.workflow import current_workflow
 from causal_imaging.engines.devices import as_device, join_ranks
 from causal_imaging.errors import UserError, nearest_hint, print_user_errors_as_one_line
 
 PATH_SETTINGS = ("bundle_root", "dataset_dir", "cases", "output_dir", "ckpt_path")
-TRACKING_KEYS = frozenset(DEFAULT_MLFLOW_SETTINGS["configs"]) - {"output_dir", "evaluator"}
+TRACKING_KEYS = frozenset(cast(dict, DEFAULT_MLFLOW_SETTINGS["configs"])) - {"output_dir", "evaluator"}
 _MONAI_KEYS = TRACKING_KEYS | {"_meta_", "imports", "initialize", "run", "finalize"}
 _MAPPING_SETTINGS = ("columns", "diagnoses", "labels")
+_LEARNED_SWITCHES = ("greyscale", "ultrasound", "accept_clips")  # their default is an expression
 _WORDS = {"true": True, "false": False, "null": None}
 _RANGES = {
     "image_size": (32, 2048),
@@ -45,6 +47,10 @@ def check_settings(config: str) -> None:
         elif not is_wiring(parser[name]):
             parser[name] = _checked(name, parser[name], declared[name])
     _adopt_settings_of_weights(parser, declared)
+    plain = {
+        name: parser[name] for name in declared.keys() - PATH_SETTINGS if name in parser and not is_wiring(parser[name])
+    }
+    fit_tracking(parser, plain)
     _refuse_unknown_arguments(parser.get())
     if isinstance(parser["device"], str) and not is_wiring(parser["device"]):
         as_device(parser["device"])
@@ -129,7 +135,7 @@ def _checked(name: str, value: Any, default: Any) -> Any:
         if not isinstance(value, dict):
             raise refuse("""a mapping such as '{"name": "value"}'""")
         return {str(key): item for key, item in value.items()}
-    if isinstance(default, bool):
+    if isinstance(default, bool) or name in _LEARNED_SWITCHES:
         if value not in (True, False):
             raise refuse("true or false")
         return bool(value)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from causal_imaging.bundle.provenance import read_provenance
 from causal_imaging.engines.devices import place_network
 from causal_imaging.errors import UserError
 from causal_imaging.io.atomic import replacing
@@ -57,6 +58,7 @@ def load_weights(network: nn.Module, path: str | Path) -> None:
     path = Path(path)
     if not path.is_file():
         raise UserError(f"There are no weights at {path}. Train the bundle first, or set --ckpt_path.")
+    read_provenance(path)  # refuses a format from a later release
     state, expected = read_state(path), network.state_dict()
     shapes = [{name: getattr(value, "shape", None) for name, value in side.items()} for side in (state, expected)]
     if misfits := sorted({name for name, _ in shapes[0].items() ^ shapes[1].items()}):

@@ -25,7 +25,7 @@ _SURVEYED_SCANS = 24
 
 
 class Cohort:
-    """Nothing is read until it is asked for, so that a network can be built from a config without any data.
+    """Without a `dataset_dir` there are no cases, so that MONAI's tools can build a config's parts with no data.
 
     Args:
         target: what the bundle learns. For "diagnosis", clips are contrast exams, and cases that are normal or have no
@@ -57,6 +57,8 @@ class Cohort:
 
     @cached_property
     def cases(self) -> list[Case]:
+        if self.dataset_dir is None:
+            return []
         chosen = select(self.found.cases, self.split, self.purpose)
         self.left_out["in another split"] = len(self.found.cases) - len(chosen)
         reasons = [self._why_unusable(case) for case in chosen]
@@ -102,7 +104,7 @@ class Cohort:
     @cached_property
     def assigned(self) -> list[Case]:
         """The cases, each marked for training or validation."""
-        return split_for_training(self.cases, self.groups, self._validation_fraction, self._seed)
+        return self.cases and split_for_training(self.cases, self.groups, self._validation_fraction, self._seed)
 
     @property
     def training(self) -> list[Case]:
@@ -115,8 +117,7 @@ class Cohort:
     @cached_property
     def surveyed(self) -> list[Scan]:
         """A few scans from across the cohort, to learn what kind of data it is."""
-        cases = self.cases if self.dataset_dir else []
-        return [open_scan(case.source) for case in cases[:: max(1, len(cases) // _SURVEYED_SCANS)]]
+        return [open_scan(case.source) for case in self.cases[:: max(1, len(self.cases) // _SURVEYED_SCANS)]]
 
     @cached_property
     def is_grey(self) -> bool:

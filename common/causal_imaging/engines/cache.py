@@ -3,10 +3,8 @@
 import hashlib
 import logging
 import math
-import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -17,16 +15,10 @@ from causal_imaging.engines.devices import as_device, rank, rank_count
 from causal_imaging.engines.samples import CaseReader, Sample, stream_samples, tensors_of, to_unit_range
 from causal_imaging.engines.threads import progress_bar
 from causal_imaging.errors import UserError
+from causal_imaging.io.cache_folder import cache_folder
 from causal_imaging.networks.contract import Tensors
 
 logger = logging.getLogger(__name__)
-
-
-def cache_folder() -> Path:
-    """The one place outside `output_dir` that is written to. Unlike /tmp it is never a disk in memory."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "causal-imaging"
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 class CaseCache(Dataset[Tensors]):
@@ -61,6 +53,7 @@ class CaseCache(Dataset[Tensors]):
             self._row_bytes = len(row)
             if self._file is None and len(memory) > limit:
                 logger.info("The cases do not fit in cache_gb=%g, so they are streamed from disk.", cache_gb)
+                cache_folder().mkdir(parents=True, exist_ok=True)
                 self._file = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115  (lives as long as the cache)
             if self._file:
                 self._file.write(memory)

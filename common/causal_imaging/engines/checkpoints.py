@@ -35,7 +35,7 @@ class Checkpoints:
 
     def attach(self, trainer: FastTrainer) -> None:
         self.identity = self.recipe.identity() | {"the data": trainer.batches.dataset.digest}
-        if saved := self._saved():
+        if len(trainer.batches) and (saved := self._saved()):
             self._resume(trainer, saved[-1])
         if is_main_rank():
             trainer.add_event_handler(Events.EPOCH_COMPLETED, self._save)

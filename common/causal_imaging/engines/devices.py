@@ -2,6 +2,8 @@
 
 import atexit
 import os
+import sys
+from datetime import timedelta
 from typing import TypeVar
 
 import torch
@@ -11,6 +13,9 @@ from torch import nn
 from causal_imaging.errors import UserError
 
 T = TypeVar("T")
+
+# A rank with short scans may wait long for one with clips. A rank that dies is noticed at once all the same.
+_LONGEST_WAIT = timedelta(hours=12)
 
 
 def default_device() -> torch.device:
@@ -51,8 +56,14 @@ def join_ranks(device: str | None) -> None:
         on_gpus = torch.cuda.is_available() and device != "cpu"
         if on_gpus:
             torch.cuda.set_device(default_device())
-        dist.init_process_group("nccl" if on_gpus else "gloo")
-        atexit.register(dist.destroy_process_group)
+        dist.init_process_group("nccl" if on_gpus else "gloo", timeout=_LONGEST_WAIT)
+        atexit.register(_leave_ranks)
+
+
+def _leave_ranks() -> None:
+    # After an uncaught error the other ranks are mid-exchange, and an orderly parting would wait for them.
+    if dist.is_initialized() and not hasattr(sys, "last_value"):
+        dist.destroy_process_group()
 
 
 def rank() -> int:
@@ -71,5 +82,12 @@ def from_all_ranks(value: T) -> list[T]:
     """Every rank's `value`, in the order of the ranks."""
     values = [value] * rank_count()
     if dist.is_initialized():
-        dist.all_gather_object(values, value)
+        try:
+            dist.all_gather_object(values, value)
+        except RuntimeError as error:
+            raise UserError(f"Rank {rank()} lost another rank. That one's output says why it stopped.") from error
     return values
+
+
+def wait_for_all_ranks() -> None:
+    from_all_ranks(None)

@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +14,27 @@ from causal_imaging.engines.threads import progress_bar
 from causal_imaging.io.spreadsheet import write_csv
 
 
+@dataclass
 class History:
-    """Records the trainer's and the validator's metrics after each epoch, in `curves.csv` and for TensorBoard.
-
-    Attach it after the validation handler.
+    """What handlers record during a run, for its report and model card.
 
     Attributes:
-        results: figures that other handlers measure at the end of training, for the report and the model card.
+        rows: the metrics of each epoch.
+        results: figures that are measured once.
     """
 
-    def __init__(self, output_dir: str | Path, validator: Engine | None = None) -> None:
-        self.output_dir, self.validator = Path(output_dir), validator
-        self.rows: list[dict[str, float]] = []
-        self.results: dict[str, str] = {}
+    rows: list[dict[str, float]] = field(default_factory=list)
+    results: dict[str, str] = field(default_factory=dict)
+
+
+class Progress:
+    """Shows the bar, and records the trainer's and the validator's metrics in `curves.csv` and for TensorBoard.
+
+    Attach it after the validation handler.
+    """
+
+    def __init__(self, output_dir: str | Path, history: History, validator: Engine | None = None) -> None:
+        self.output_dir, self.history, self.validator = Path(output_dir), history, validator
 
     def attach(self, trainer: Engine) -> None:
         if is_main_rank():
@@ -48,13 +57,16 @@ class History:
         if self.validator and self.validator.state.epoch == epoch:
             metrics |= self.validator.state.metrics
         scalars = {name: v for name, v in metrics.items() if isinstance(v, float) and math.isfinite(v)}
-        self.rows.append({"epoch": epoch, "seconds": time.monotonic() - self._epoch_started, **scalars})
-        write_csv(self.output_dir / "curves.csv", self.rows)
+        self.history.rows.append({"epoch": epoch, "seconds": time.monotonic() - self._epoch_started, **scalars})
+        write_csv(self.output_dir / "curves.csv", self.history.rows)
         for name, value in scalars.items():
             self._events.add_scalar(name, value, epoch)
         self._events.flush()
         shown = {
-            name: value for row in self.rows for name, value in row.items() if not name.startswith(("loss_", "sec"))
+            name: value
+            for row in self.history.rows
+            for name, value in row.items()
+            if not name.startswith(("loss_", "sec"))
         }
         self._bar.set_postfix(shown, refresh=False)
 

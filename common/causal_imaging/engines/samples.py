@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from monai.transforms import apply_transform
 from monai.utils import convert_to_tensor
 
 from causal_imaging.bundle.config_text import as_typed
@@ -18,7 +17,7 @@ from causal_imaging.engines.threads import map_ahead
 from causal_imaging.errors import UserError, find_user_error
 from causal_imaging.io.masks import iter_masks, mask_frame_count, read_mask
 from causal_imaging.io.reader import open_scan
-from causal_imaging.io.scan import Frame, Mask, Scan, ScanHeader
+from causal_imaging.io.scan import Box, Frame, Mask, Scan, ScanHeader
 from causal_imaging.networks.contract import Tensors
 
 Sample = dict[str, Any]
@@ -40,6 +39,7 @@ class View:
     Attributes:
         source: the file whose format and geometry the mask gets.
         header: of the pictures that get a mask, so one frame for an exam's half.
+        cut_from: for a part of a clip's frame `index`, the clip and where in the frame it lies.
     """
 
     frame: Frame
@@ -47,6 +47,7 @@ class View:
     source: Path
     index: int = 0
     truth: Mask | None = None
+    cut_from: tuple[Path, Box] | None = None
 
 
 class CaseReader(ABC):
@@ -91,10 +92,15 @@ class FrameReader(CaseReader):
         truths: Iterator[Mask | None] = (None for _ in indices)
         if with_truth and case.is_outlined:
             indices, truths = self._outlines(case, header)
+        cut_from = None
         if len(indices) < header.frame_count:
+            cut_from = source, Box(0, 0, header.height, header.width)
             header, source = replace(header, frame_count=1, frame_times_s=None), PLAIN_PICTURE
         for index, frame, truth in zip(indices, scan.frames(indices), truths, strict=True):
-            sample = {"image": channels_first(frame), "views": {"mask": View(frame, header, source, index, truth)}}
+            sample = {
+                "image": channels_first(frame),
+                "views": {"mask": View(frame, header, source, index, truth, cut_from)},
+            }
             yield sample if truth is None else sample | {"mask": as_bytes(truth)}
 
     def _outlines(self, case: Case, header: ScanHeader) -> tuple[Sequence[int], Iterator[Mask]]:
@@ -105,7 +111,7 @@ class FrameReader(CaseReader):
         if case.frame is not None:
             require_frame(case, header)
             return [case.frame], iter([read_mask(case.masks, header, frame=case.frame, **options)])
-        if case.masks and mask_frame_count(case.masks) == 1:
+        if case.masks and mask_frame_count(case.masks, header) == 1:
             raise UserError(
                 f"{case.name} has {header.frame_count} frames and one outline. Give its `frame` in a table."
             )
@@ -129,7 +135,7 @@ def stream_samples(
     def samples_of(case: Case) -> Iterator[Sample]:
         try:
             for sample in reader.samples(case, with_truth, opener):
-                yield apply_transform(transform, sample | {"case": case}, map_items=False)
+                yield transform(sample | {"case": case})
         except Exception as error:
             if (cause := find_user_error(error)) is None:
                 raise

@@ -24,14 +24,14 @@ class BatchLoss(nn.Module):
         self, network: nn.Module, inferer: Callable[..., Tensors], loss: Callable[..., Any], bfloat16: bool
     ) -> None:
         super().__init__()
-        self.network, self.inferer, self.loss, self.bfloat16 = network, inferer, loss, bfloat16
+        self.network, self.inferer, self.loss, self.autocasts = network, inferer, loss, bfloat16
 
     def forward(self, batch: Tensors) -> Tensors:
         if "image" in batch:
             batch = batch | {"image": batch["image"].contiguous(memory_format=torch.channels_last)}
         device = next(iter(batch.values())).device
         # Autocast's cache of weights would outlive a graph's capture.
-        with torch.autocast(device.type, torch.bfloat16, enabled=self.bfloat16, cache_enabled=False):
+        with torch.autocast(device.type, torch.bfloat16, enabled=self.autocasts, cache_enabled=False):
             outputs = self.inferer(batch, self.network)
         return loss_terms(self.loss, {key: value.float() for key, value in outputs.items()}, batch)
 

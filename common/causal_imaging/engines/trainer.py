@@ -106,7 +106,7 @@ class FastTrainer(SupervisedTrainer):
             for encoder in pretrained_encoders(self.network):
                 encoder.load_pretrained()
 
-    def _build_step(self) -> Step:
+    def build_step(self) -> Step:
         on_gpu = self.state.device.type == "cuda"
         if on_gpu:
             torch.backends.cudnn.benchmark = True  # every batch has one shape
@@ -119,7 +119,7 @@ class FastTrainer(SupervisedTrainer):
         return CapturedStep(step) if self._captures else step
 
     def _start_epoch(self) -> None:
-        self.step = self.step or self._build_step()
+        self.step = self.step or self.build_step()
         seeds = np.random.SeedSequence([self.seed, self.state.epoch]).generate_state(1 + rank_count())
         self.batches.seed = int(seeds[0])
         torch.manual_seed(int(seeds[1 + rank()]))

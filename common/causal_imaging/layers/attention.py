@@ -23,11 +23,18 @@ class Attention(nn.Module):
         return tokens.reshape(tokens.shape[0], tokens.shape[1], self.heads, -1).transpose(1, 2)
 
     def forward(self, tokens: Tensor, context: Tensor) -> Tensor:
+        queries = self._by_head(self.query(tokens))
         keys, values = (self._by_head(f(context)).expand(tokens.shape[0], -1, -1, -1) for f in (self.key, self.value))
-        attended = F.scaled_dot_product_attention(self._by_head(self.query(tokens)), keys, values)
+        # On a CPU the fused kernel's backward pass in bfloat16 is two to five times slower than the plain products.
+        attended = (
+            F.scaled_dot_product_attention(queries, keys, values) if tokens.is_cuda else _shares(queries, keys) @ values
+        )
         return attended.transpose(1, 2).flatten(2)
 
     def weights(self, tokens: Tensor, context: Tensor) -> Tensor:
         """How much each token attends to each context entry, averaged over the heads: (batch, N, M)."""
-        queries, keys = self._by_head(self.query(tokens)), self._by_head(self.key(context))
-        return (queries @ keys.transpose(2, 3) * queries.shape[3] ** -0.5).softmax(3).mean(1)
+        return _shares(self._by_head(self.query(tokens)), self._by_head(self.key(context))).mean(1)
+
+
+def _shares(queries: Tensor, keys: Tensor) -> Tensor:
+    return (queries * queries.shape[3] ** -0.5 @ keys.transpose(2, 3)).softmax(3)

@@ -7,12 +7,16 @@ losses that need more of a case derive from the classes here.
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from causal_imaging.errors import UserError
+from causal_imaging.networks.tracing import scriptable
 
 Tensors = dict[str, Tensor]
 """A batch, or a network's outputs, by name. Outputs named `*_logits` are averaged over flips."""
+
+_TRACED_SIZE = 128
 
 
 class CaseNetwork(nn.Module):
@@ -24,6 +28,14 @@ class CaseNetwork(nn.Module):
 
     def forward_cases(self, batch: Mapping[str, Tensor]) -> Tensors:
         raise NotImplementedError
+
+    def input_shapes(self, image_size: int) -> dict[str, tuple[int, ...]]:
+        """One case's inputs, in the order in which `forward` takes them."""
+        return {"image": (3, image_size, image_size)}
+
+    def __prepare_scriptable__(self) -> nn.Module:
+        """What `torch.jit.script`, and so MONAI's `ckpt_export`, compiles in this network's place."""
+        return scriptable(self, tuple(example_batch(self, _TRACED_SIZE, 2).values()))
 
 
 class CaseLoss(nn.Module):
@@ -37,6 +49,16 @@ def run_network(network: nn.Module, batch: Mapping[str, Tensor]) -> Tensors:
     if isinstance(network, CaseNetwork):
         return network.forward_cases(batch)
     return {"mask_logits": network(batch["image"])}
+
+
+def example_batch(network: nn.Module, image_size: int, count: int) -> Tensors:
+    """Seeded noise in the shape of `count` cases."""
+    shapes = network.input_shapes(image_size) if isinstance(network, CaseNetwork) else None
+    generator, device = torch.Generator().manual_seed(count), next(network.parameters()).device
+    return {
+        name: torch.rand(count, *shape, generator=generator).to(device)
+        for name, shape in (shapes or {"image": (3, image_size, image_size)}).items()
+    }
 
 
 def loss_terms(loss: Callable[..., Any], outputs: Tensors, batch: Mapping[str, Tensor]) -> Tensors:

@@ -20,7 +20,7 @@ class Encoder(nn.Module):
             raise UserError(f"timm has no encoder named '{name}'. {nearest_hint(name, timm.list_models())}")
         self.name, self.pretrained, self.in_channels = name, pretrained, in_channels
         self.pyramid: Any = self._create(pretrained=False)
-        info = self.pyramid.feature_info
+        info: Any = self.pyramid.feature_info
         self.levels = [level for level, stride in enumerate(info.reduction()) if stride >= 4]
         self.channels: list[int] = [info.channels()[level] for level in self.levels]
 

@@ -1,7 +1,9 @@
 """One case's mask files, measurements and scores, built up frame by frame."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -10,10 +12,14 @@ import numpy as np
 
 from causal_imaging.cases.case import Case
 from causal_imaging.engines.samples import Labels, Sample, View
+from causal_imaging.errors import UserError
+from causal_imaging.io.frame_masks import FrameMasks
+from causal_imaging.io.reader import open_scan
 from causal_imaging.io.scan import Mask
 from causal_imaging.io.writer import MaskWriter, mask_suffix
 from causal_imaging.metrics.lesions import measure_lesions
 from causal_imaging.metrics.overlap import score_mask
+from causal_imaging.results.mask_formats import MaskFormat
 from causal_imaging.transforms.diagnose import Diagnosis
 
 Row = dict[str, Any]
@@ -65,21 +71,25 @@ def measure(sample: Sample) -> Row:
     size = pixel_size(sample["case"], view)
     row: Row = {"pixel_size_mm": size and (size[0] * size[1]) ** 0.5}
     if outlined_views(sample):
-        row |= measure_lesions(predicted_mask(sample, name).any(0), size)
+        row |= measure_lesions(predicted_mask(sample, name).max(0), size)
     diagnosis = sample["diagnosis"].columns() if "diagnosis" in sample else {}
-    return row | {"confidence": sample["confidence"]} | diagnosis
+    frame = {"frame": view.index} if view.header.frame_count > 1 else {}
+    return row | {"confidence": sample["confidence"]} | diagnosis | frame
 
 
 class CaseOutput:
     """A clip is measured on the frame with the largest lesion; its scores are means over its outlined frames."""
 
-    def __init__(self, case: Case, output_dir: Path, name: str, labels: Labels) -> None:
-        self.case, self.output_dir, self.name, self.labels = case, output_dir, name, labels
+    def __init__(
+        self, case: Case, output_dir: Path, name: str, labels: Labels, formats: Sequence[MaskFormat] = ()
+    ) -> None:
+        self.case, self.output_dir, self.name, self.labels, self.formats = case, output_dir, name, labels, formats
         self.shown: Sample | None = None
         self.error: str | None = None
         self.files: Row = {}
         self._measures: Row = {}
         self._writers: dict[str, MaskWriter] = {}
+        self._kept: dict[str, FrameMasks] = {}
         self._scores: dict[str, list[Row]] = defaultdict(list)
 
     def add(self, sample: Sample) -> None:
@@ -88,15 +98,16 @@ class CaseOutput:
             if name not in self._writers:
                 self._writers[name] = self._open_writer(name, view)
             self._writers[name].add(mask)
+            if self.formats:
+                self._keep(name, view, mask)
             if view.truth is not None:
                 channels = zip(self.labels or [""], mask, view.truth, sample[f"{name}_scores"], strict=True)
                 size = pixel_size(self.case, view)
-                self._scores[name] += [score_mask(*maps, size) | {"structure": label} for label, *maps in channels]
+                for label, predicted, truth, scores in channels:
+                    self._scores[name].append(score_mask(predicted, truth, scores, size) | {"structure": label})
         measures = measure(sample)
         if self.shown is None or measures["area_px"] > self._measures["area_px"]:
             self.shown, self._measures = sample, measures
-            if (view := next(iter(sample["views"].values()))).header.frame_count > 1:
-                self._measures["frame"] = view.index
 
     def _open_writer(self, name: str, view: View) -> MaskWriter:
         # Each view has its own folder, so that no case's name can clash with another's second mask.
@@ -110,6 +121,28 @@ class CaseOutput:
             numbers if values and numbers == values else None,
         )
 
+    def _keep(self, name: str, view: View, mask: Mask) -> None:
+        """The further formats lie over the whole source, also where the view is half of one of its frames."""
+        source, box = view.cut_from or (view.source, None)
+        if name not in self._kept:
+            header = open_scan(source).header if box else view.header
+            self._kept[name] = FrameMasks(source, header, list(self.labels or ["lesion"]))
+        self._kept[name].add(view.index, mask, box)
+
+    def _write_formats(self) -> Row:
+        """Their columns. A source that one of them cannot take is that case's `error`; its mask still stands."""
+        columns: Row = {}
+        for (name, masks), format_ in product(self._kept.items(), self.formats):
+            column = column_prefix(name) + format_.column
+            file = f"{column}s/{self.name}{format_.suffix}"
+            try:
+                if format_.suits(masks.source):
+                    format_.write(self.output_dir / file, masks)
+                    columns[column] = file
+            except UserError as error:
+                columns["error"] = str(error)
+        return columns
+
     def finish(self) -> CaseResult:
         if self.error or self.shown is None:
             for writer in self._writers.values():
@@ -117,7 +150,7 @@ class CaseOutput:
             return CaseResult(self.case, {"image": self.case.name, "error": self.error})
         for writer in self._writers.values():
             writer.close()
-        row = {"image": self.case.name, **self.files, **self._measures}
+        row = {"image": self.case.name, **self.files, **self._write_formats(), **self._measures}
         for name, scores in self._scores.items():
             row |= {column_prefix(name) + key: value for key, value in _pooled(scores).items()}
             for label in self.labels or ():

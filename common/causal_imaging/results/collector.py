@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from ignite.engine import Engine, Events
-from monai.transforms import apply_transform
 
-from causal_imaging.engines.devices import from_all_ranks
+from causal_imaging.engines.devices import from_all_ranks, wait_for_all_ranks
 from causal_imaging.engines.evaluator import CaseStream
 from causal_imaging.engines.samples import Sample
 from causal_imaging.engines.threads import WORKERS, progress_bar
 from causal_imaging.reports.cards import Cards, Gallery
 from causal_imaging.results.case_output import CaseOutput, CaseResult
+from causal_imaging.results.mask_formats import MaskFormat
 from causal_imaging.results.names import output_names
 
 SideFile = Callable[[Sample, Path, str], dict[str, str]]
@@ -31,9 +31,10 @@ class ResultCollector:
         postprocessing: Callable[[Sample], Sample],
         cards: Cards,
         side_files: Sequence[SideFile] = (),
+        mask_formats: Sequence[MaskFormat] = (),
     ) -> None:
         self.output_dir, self.dataset = Path(output_dir), dataset
-        self.postprocessing, self.side_files = postprocessing, side_files
+        self.postprocessing, self.side_files, self.mask_formats = postprocessing, side_files, mask_formats
         self.gallery = Gallery(cards)
         self.results: list[CaseResult] = []
         names = [case.name for case in dataset.data]
@@ -45,6 +46,8 @@ class ResultCollector:
         evaluator.add_event_handler(Events.COMPLETED, self._complete)
 
     def _start(self) -> None:
+        if self.dataset.shard:
+            wait_for_all_ranks()  # no rank writes before the first has claimed the output folder
         self._pool = ThreadPoolExecutor(WORKERS)
         self._pending: deque[Future[Any]] = deque()
         self._current: CaseOutput | None = None
@@ -55,7 +58,8 @@ class ResultCollector:
             case = sample["case"]
             if self._current is None or self._current.case is not case:
                 self._end_case()
-                self._current = CaseOutput(case, self.output_dir, self._names[case.name], self.dataset.reader.labels)
+                name, labels = self._names[case.name], self.dataset.reader.labels
+                self._current = CaseOutput(case, self.output_dir, name, labels, self.mask_formats)
                 self._previous: Future[Any] | None = None
             self._submit(self._add, self._current, sample)
         self._drain(keep=4 * WORKERS + 2 * len(evaluator.state.output))
@@ -67,7 +71,7 @@ class ResultCollector:
 
     def _add(self, previous: Future[Any] | None, output: CaseOutput, sample: Sample) -> None:
         if "error" not in sample:
-            sample = apply_transform(self.postprocessing, sample, map_items=False)
+            sample = self.postprocessing(sample)
         if previous:
             previous.result()
         if "error" in sample:

@@ -42,7 +42,7 @@ class RestoreMasks(Transform):
     def _without_specks(self, mask: Mask) -> Mask:
         _, parts, statistics, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
         keep = statistics[:, cv2.CC_STAT_AREA] >= self.smallest_area * mask.size
-        return mask if keep[1:].all() else mask & keep[parts]
+        return mask if keep[1:].all() else mask & np.take(keep, np.asarray(parts, np.int32))
 
 
 def expected_dice(logits: NDArray[np.float32]) -> float:

@@ -1,0 +1,133 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from monai.bundle import ConfigParser
+from tests.running import BUNDLES, finish, monai_command, read_metrics, read_rows, run
+
+from causal_imaging.bundle.catalogue import installed_bundles
+from causal_imaging.bundle.commands import open_workflow
+from causal_imaging.bundle.provenance import read_provenance
+from causal_imaging.bundle.recipe import MODEL_KEYS
+from causal_imaging.errors import UserError, find_user_error
+
+each_bundle = pytest.mark.parametrize("bundle", sorted(installed_bundles()))
+
+
+def config_of(folder, name):
+    return json.loads((folder / "configs" / f"{name}.json").read_text())
+
+
+@each_bundle
+@pytest.mark.parametrize("config", ["train", "evaluate", "inference"])
+def test_each_config_has_the_properties_that_monai_asks_for(bundle, config):
+    assert open_workflow(bundle, config).check_properties() == []
+
+
+@each_bundle
+def test_the_shipped_configs_describe_the_model_that_the_shipped_weights_were_trained_as(bundle):
+    folder, weights = BUNDLES / bundle, BUNDLES / bundle / "models" / "model.pt"
+    training, trained_with = config_of(folder, "train"), read_provenance(weights).settings
+    for config in (config_of(folder, "evaluate"), config_of(folder, "inference")):
+        assert {key: config[key] for key in MODEL_KEYS} == {key: training[key] for key in MODEL_KEYS}
+        assert {key: config[key] for key in trained_with} == trained_with
+    assert all(
+        training[key] == value or str(training[key]).startswith("$@cohort") for key, value in trained_with.items()
+    )
+    assert weights.stat().st_size <= 25e6
+
+
+@each_bundle
+def test_the_shipped_weights_outline_phantom_lesions(bundle, stills, tmp_path):
+    assert read_metrics(run(bundle, "evaluate", tmp_path, **stills))["dice"]["value"] > 0.6
+
+
+def test_a_moved_run_predicts_with_its_own_weights_from_any_folder(mambo_run, stills, tmp_path):
+    moved = shutil.copytree(mambo_run, tmp_path / "moved here")
+    shutil.copytree(stills["dataset_dir"] / "benign", tmp_path / "scans #1")
+    command = monai_command(
+        moved / "configs/inference.json", dataset_dir="scans #1", output_dir="2024_01", flip="false"
+    )
+    done = finish(command, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    expected = run(mambo_run, "inference", tmp_path / "expected", dataset_dir=tmp_path / "scans #1", flip=False)
+    assert read_rows(tmp_path / "2024_01" / "predictions.csv") == read_rows(expected / "predictions.csv")
+
+
+def test_a_run_holds_no_code_and_its_bundle_files_hold_no_path(mambo_run, stills):
+    assert not list(mambo_run.rglob("*.py"))
+    for file in [*mambo_run.glob("configs/*"), *mambo_run.glob("docs/*"), mambo_run / "models/model.json"]:
+        assert not any(str(folder) in file.read_text() for folder in (mambo_run, stills["dataset_dir"], BUNDLES))
+    assert "not for diagnosis" in (mambo_run / "docs/README.md").read_text()
+
+
+def test_training_never_lists_a_test_row(mambo_run, stills):
+    training_rows = {row["image"] for row in read_rows(stills["cases"]) if row["split"] == "train"}
+    assert {row["image"] for row in read_rows(mambo_run / "split.csv")} == training_rows
+
+
+def test_a_parser_outside_a_workflow_asks_for_the_bundles_folder():
+    parser = ConfigParser()
+    parser.read_config(BUNDLES / "mambo_net/configs/inference.json")
+    with pytest.raises(RuntimeError) as caught:
+        parser.get_parsed_content("network_def")
+    assert "--bundle_root" in str(find_user_error(caught.value))
+
+
+def test_a_fault_on_the_command_line_is_one_line_and_a_failing_status(tmp_path):
+    config = BUNDLES / "mambo_net/configs/inference.json"
+    done = finish(monai_command(config, "inference", dataset_dir="nowhere", output_dir="out"), cwd=tmp_path)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert done.stderr.splitlines()[-1].startswith("Error:") and "nowhere" in done.stderr.splitlines()[-1]
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"epoch": 3}, "no setting 'epoch'. Did you mean 'epochs'"),
+        ({"network_def#latent_sise": 3}, "no setting 'latent_sise'. Did you mean 'latent_size'"),
+        ({"epochs": 0}, "'epochs' must be a whole number of at least 1"),
+        ({"batch_size": 2.5}, "'batch_size' must be a whole number"),
+        ({"learning_rate": "fast"}, "'learning_rate' must be a number"),
+        ({"image_size": 10**6}, "from 32 to 2048"),
+        ({"flip": "perhaps"}, "true or false"),
+        ({"greyscale": "perhaps"}, "true or false"),
+        ({"columns": "image"}, "must be a mapping"),
+        ({"device": "gpu"}, "must be cpu, cuda"),
+        ({"device": "cuda:99"}, "no GPU cuda:99"),
+        ({"run_id": "inference"}, "it runs 'training'"),
+        ({"encoder": "convnext_picco"}, "Did you mean 'convnext_pico'"),
+    ],
+    ids=lambda value: str(value) if isinstance(value, dict) else "",
+)
+def test_a_wrong_setting_is_named(settings, message, stills, tmp_path):
+    with pytest.raises(UserError, match=message):
+        run("mambo_net", "train", tmp_path, **stills, **settings)
+
+
+def test_missing_damaged_and_mismatched_weights_are_errors(mambo_run, ceus_run, stills, tmp_path):
+    (tmp_path / "cut.pt").write_bytes((mambo_run / "models/model.pt").read_bytes()[:5000])
+    torch.save({"head.weight": Path("not a tensor")}, tmp_path / "pickled.pt")
+    for weights, message in [
+        (tmp_path / "absent.pt", "no weights at"),
+        (tmp_path / "cut.pt", "is damaged"),
+        (tmp_path / "pickled.pt", "not a plain state dict"),
+        (ceus_run / "models/model.pt", "do not fit this network"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            run(mambo_run, "inference", tmp_path / "out", **stills, ckpt_path=weights)
+
+
+def test_other_weights_bring_the_settings_they_were_trained_with(mambo_run, stills, tmp_path):
+    borrowed = run("mambo_net", "evaluate", tmp_path / "a", **stills, ckpt_path=mambo_run / "models/model.pt")
+    assert read_metrics(borrowed) == read_metrics(run(mambo_run, "evaluate", tmp_path / "b", **stills))
+
+
+def test_weights_of_a_newer_format_ask_for_an_upgrade(mambo_run, stills, tmp_path):
+    newer = shutil.copytree(mambo_run, tmp_path / "newer")
+    (newer / "models/model.json").write_text('{"format_version": 99}')
+    with pytest.raises(UserError, match="Upgrade causal-imaging"):
+        run(newer, "inference", tmp_path / "out", **stills)

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+import torch
+from monai.transforms import RandFlipd
+
+from causal_imaging.components import Augmentation, Diagnose, RandomAffine, RandomCalipers, RandomScanner, ResizeCase
+from causal_imaging.transforms.restore import expected_dice
+
+
+@pytest.fixture
+def batch():
+    torch.manual_seed(0)
+    mask = torch.zeros(16, 1, 32, 32)
+    mask[..., 8:20, 6:14] = 1
+    image = mask.repeat(1, 3, 1, 1)
+    return {"image": image, "mask": mask, "video": image[:, None].repeat(1, 2, 1, 1, 1), "video_mask": mask.clone()}
+
+
+def test_pictures_frames_and_masks_move_together_and_each_case_differently(batch):
+    moved = RandomAffine()(batch)
+    for other in (moved["image"][:, 1:2], moved["video"][:, 1, :1], moved["video_mask"]):
+        torch.testing.assert_close(other, moved["mask"])
+    assert len(moved["mask"].unique(dim=0)) == 16
+
+
+def test_with_no_ranges_a_case_is_kept_or_mirrored_exactly(batch):
+    moved = RandomAffine(0, 0, 0, 0)(batch)["mask"]
+    kept, mirrored = ((moved - m).abs().amax((1, 2, 3)) < 1e-4 for m in (batch["mask"], batch["mask"].flip(3)))
+    assert (kept ^ mirrored).all() and kept.any() and mirrored.any()
+
+
+def test_scanner_and_caliper_changes_stay_in_range_and_leave_masks_alone(batch):
+    changed = Augmentation([RandomScanner(), RandomCalipers(probability=1)])(batch)
+    assert torch.equal(changed["mask"], batch["mask"])
+    assert changed["image"].min() >= 0 and changed["image"].max() <= 1
+    assert ((changed["image"] * (1 - batch["mask"])).amax((1, 2, 3)) >= 0.7).all()
+
+
+def test_a_monai_transform_runs_case_by_case_and_follows_torchs_seed(batch):
+    def flipped():
+        torch.manual_seed(1)
+        return Augmentation([RandFlipd(["image", "mask"], prob=0.5, spatial_axis=1)])(batch)["mask"]
+
+    assert len(flipped().unique(dim=0)) == 2
+    assert torch.equal(flipped(), flipped())
+    assert torch.equal(flipped().sum(3), batch["mask"].sum(3))
+
+
+def test_greyscale_removes_a_tint_from_bmode_but_not_from_contrast():
+    red = np.zeros((3, 40, 50), np.uint8)
+    red[0] = 100
+    resized = ResizeCase(32, greyscale=True)({"image": red, "video": red[None]})
+    assert resized["image"][:, 0, 0].tolist() == [30, 30, 30]  # ITU-R 601: 0.299 of red
+    assert resized["video"][0, :, 0, 0].tolist() == [100, 0, 0]
+
+
+def test_confidence_is_the_dice_that_the_probabilities_expect():
+    assert expected_dice(np.log([9, 9, 1 / 9, 1 / 4])) == pytest.approx(2 * 1.8 / (2.1 + 2))
+    assert expected_dice(np.log([1 / 9, 1 / 4])) == pytest.approx(0.8)
+
+
+@pytest.mark.parametrize(("threshold", "name"), [(0.45, "metastasis"), (0.6, "fnh")])
+def test_the_threshold_decides_between_the_malignant_classes_and_the_rest(threshold, name):
+    diagnose = Diagnose(["fnh", "hcc", "metastasis"], malignant=["hcc", "metastasis"])
+    diagnosis = diagnose({"class_logits": np.log([0.5, 0.2, 0.3]), "threshold": threshold})["diagnosis"]
+    assert (diagnosis.name, diagnosis.malignancy_probability) == (name, pytest.approx(0.5))
