@@ -1,0 +1,36 @@
+"""Outline a picture with an exported mambo_net, using only what its description.json says. It needs no PyTorch.
+
+python examples/onnx_predict.py EXPORT_DIR SCAN.png MASK.png
+"""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import onnxruntime
+
+folder, scan, output = map(Path, sys.argv[1:])
+description = json.loads((folder / "description.json").read_text())
+size, threshold = description["image_size"], description["mask_threshold"]
+
+picture = cv2.imread(str(scan))[..., ::-1]  # OpenCV reads BGR
+height, width = picture.shape[:2]
+if description["greyscale"]:
+    picture = cv2.cvtColor(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+picture = cv2.resize(
+    picture, (size, size), interpolation=cv2.INTER_AREA if height * width > size**2 else cv2.INTER_LINEAR
+)
+batch = picture.transpose(2, 0, 1)[None].astype(np.float32) / 255
+
+session = onnxruntime.InferenceSession(folder / "model.onnx", providers=["CPUExecutionProvider"])
+(logits,) = session.run(["mask_logits"], {"image": batch})
+
+mask = cv2.resize(logits[0, 0], (width, height)) > np.log(threshold / (1 - threshold))
+_, parts, statistics, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8))
+mask &= (statistics[:, cv2.CC_STAT_AREA] >= description["smallest_area"] * mask.size)[parts]
+cv2.imwrite(str(output), mask.astype(np.uint8) * 255)
