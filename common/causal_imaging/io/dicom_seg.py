@@ -27,6 +27,11 @@ _PATIENT_AND_STUDY = (
     *("AccessionNumber", "StudyID", "StudyDate", "StudyTime", "ReferringPhysicianName"),
 )
 _OLD_SEPARATORS = {"StudyDate": ".", "PatientBirthDate": ".", "StudyTime": ":"}
+# Retired classes, which highdicom does not know.
+_SUCCESSORS = {
+    "1.2.840.10008.5.1.4.1.1.6": pydicom.uid.UltrasoundImageStorage,
+    "1.2.840.10008.5.1.4.1.1.3": pydicom.uid.UltrasoundMultiFrameImageStorage,
+}
 _LONGEST_TEXT = 64
 
 
@@ -37,8 +42,14 @@ def write_dicom_seg(path: Path, masks: FrameMasks, model: str) -> None:
     pixel_count = len(masks.indices) * masks[0].size
     is_placed = get_image_coordinate_system(sources[0]) and len(masks.indices) == masks.header.frame_count
     check_volume_bytes(f"The DICOM SEG of {masks.source}", pixel_count if is_placed else pixel_count // 8)
+    stored_class = sources[0].SOPClassUID
+    for source in sources:
+        source.SOPClassUID = _SUCCESSORS.get(stored_class, stored_class)
     try:
         segmentation = (_in_space if is_placed else _by_frame)(list(map(_without_patient, sources)), masks, model)
+        for element in segmentation.iterall():
+            if element.keyword == "ReferencedSOPClassUID":
+                element.value = stored_class
         segmentation.copy_patient_and_study_information(sources[0])
     except (
         ValueError,
@@ -102,14 +113,15 @@ def _by_frame(sources: list[Dataset], masks: FrameMasks, model: str) -> highdico
 
     dimension = Dataset()
     dimension.DimensionOrganizationUID = segmentation.DimensionIndexSequence[0].DimensionOrganizationUID
-    dimension.DimensionIndexPointer = Tag("ReferencedFrameNumber" if is_clip else "ReferencedSOPInstanceUID")
-    dimension.FunctionalGroupPointer = Tag("DerivationImageSequence")
-    segmentation.DimensionIndexSequence = [*segmentation.DimensionIndexSequence, dimension]
+    dimension.DimensionIndexPointer = Tag("TemporalPositionIndex")
+    dimension.FunctionalGroupPointer = Tag("FrameContentSequence")
+    segmentation.DimensionIndexSequence.append(dimension)
     groups = []
     for position, index in enumerate(masks.indices, 1):
         for number, pattern in enumerate(segmentation.PerFrameFunctionalGroupsSequence, 1):
             groups.append(group := copy.deepcopy(pattern))
-            group.FrameContentSequence[0].DimensionIndexValues = [number, position]
+            content = group.FrameContentSequence[0]
+            content.DimensionIndexValues, content.TemporalPositionIndex = [number, position], position
             reference = group.DerivationImageSequence[0].SourceImageSequence[0]
             if is_clip:
                 reference.ReferencedFrameNumber = index + 1
