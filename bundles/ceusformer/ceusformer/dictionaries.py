@@ -74,7 +74,7 @@ def _contrast_factors(batch: Tensors) -> tuple[list[Any], list[Any]]:
 
 
 def _count(members: NDArray[np.intp]) -> str:
-    return f"{len(members)} cases"
+    return f"{len(members)} case{'s' * (len(members) > 1)}"
 
 
 def _fit_conspicuous(dictionary: FactorDictionary, table: pd.DataFrame, classes: list[int]) -> None:

@@ -59,7 +59,7 @@ def attended_entries(network: CeusFormer, inputs: Mapping[str, Tensor]) -> dict[
 class ExamCards(Cards):
     """Both outlines, the curve, the chosen frames, and the dictionary entries that drew most attention."""
 
-    legend = "Orange is the predicted outline, blue the true one. Dictionary entries are prototypes of training cases."
+    legend = "Pink is the predicted outline, blue the true one. Dictionary entries are prototypes of training cases."
 
     def draw(self, row: Mapping[str, Any], sample: Sample) -> Card:
         labels = {"mask": "B-mode", "video_mask": "Contrast, at its peak"}
@@ -97,4 +97,4 @@ def _curve_chart(exam: ContrastExam) -> Chart:
     }
     if not curve.kept.all():
         lines["out of plane"] = Line(curve.times[~curve.kept], curve.intensity[~curve.kept], "rx")
-    return Chart("Time-intensity curve", "Seconds" if curve.in_seconds else "Frame", "Brightness", lines, size=(5, 2.3))
+    return Chart("Time-intensity curve", "Seconds" if curve.in_seconds else "Frame", "Brightness", lines, size=(6, 2.6))

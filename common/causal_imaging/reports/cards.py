@@ -15,7 +15,7 @@ from causal_imaging.reports.overlay import heat_overlay, overlay
 from causal_imaging.reports.page import picture_uri
 from causal_imaging.results.case_output import outlined_views, predicted_mask
 
-PREDICTED_COLOUR, TRUE_COLOUR = (255, 170, 0), (0, 200, 255)
+PREDICTED_COLOUR, TRUE_COLOUR = (255, 70, 200), (0, 200, 255)
 _CAPTION = {
     "diagnosis": "{}",
     "malignancy_probability": "malignancy {:.2f}",
@@ -57,7 +57,7 @@ class Cards:
     The map is the entropy of the network's `sample_probabilities` where it has that method, else of its output.
     """
 
-    legend = "Orange is the predicted outline, blue the true one. Beside it, bright means uncertain."
+    legend = "Pink is the predicted outline, blue the true one. Beside it, bright means uncertain."
 
     def __init__(self, network: nn.Module, count: int = 24) -> None:
         self.network, self.count = network, count

@@ -36,11 +36,13 @@ class Chart:
         with rc_context({"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "", "text.parse_math": False}):
             figure = Figure(figsize=self.size)
             width, height = self.size
-            axes = figure.add_axes((0.65 / width, 0.5 / height, 1 - 0.8 / width, 1 - 0.8 / height))
+            axes = figure.add_axes((0.7 / width, 0.5 / height, 1 - 0.85 / width, 1 - 0.8 / height))
             for name, line in self.lines.items():
                 axes.plot(line.x, line.y, line.style, label=name, markersize=4)
             axes.set(title=self.title, xlabel=self.x_label, ylabel=self.y_label, ylim=self.y_range)
             axes.spines[["top", "right"]].set_visible(False)
+            if self.x_label in ("Epoch", "Frame"):
+                axes.locator_params(axis="x", integer=True)
             if sum(not name.startswith("_") for name in self.lines) > 1:
                 axes.legend(frameon=False, fontsize=8)
             content = io.BytesIO()
