@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from causal_imaging.metrics.weighted import Statistic, Values
+from causal_imaging.metrics.weighted import Statistic, Values, minus
 
 RESAMPLES = 2000
 _PERCENTILES = (2.5, 97.5)
@@ -58,7 +58,7 @@ def paired_differences(
 ) -> dict[str, Difference]:
     """`first` minus `second`, for each statistic that both define, on the same resamples of the same rows."""
     patients = number_patients(groups)
-    gaps = {name: _minus(first[name], second[name]) for name in first if name in second}
+    gaps = {name: minus(first[name], second[name]) for name in first if name in second}
     differences = {}
     for name, (value, draws) in _bootstrap(gaps, patients, seed).items():
         rows = gaps[name].rows
@@ -67,10 +67,6 @@ def paired_differences(
         p_value = min(1.0, 2 * max(float(tail), 0.5 ** len(np.unique(patients[rows]))))
         differences[name] = Difference(value, *_percentile_interval(value, draws), int(rows.sum()), p_value)
     return differences
-
-
-def _minus(first: Statistic, second: Statistic) -> Statistic:
-    return Statistic(lambda weights: first.compute(weights) - second.compute(weights), first.rows | second.rows)
 
 
 def _bootstrap(

@@ -15,14 +15,14 @@ ScoreRows = Sequence[Mapping[str, Any]]
 
 def summarise_masks(rows: ScoreRows, groups: Sequence[Hashable]) -> dict[str, Estimate]:
     """Summarise rows that hold `score_mask`'s keys, or lack them when unlabelled. `groups` gives each row's patient."""
-    return estimate(_mask_statistics(rows, groups), groups)
+    return estimate(mask_statistics(rows, groups), groups)
 
 
 def compare_masks(first: ScoreRows, second: ScoreRows, groups: Sequence[Hashable]) -> dict[str, Difference]:
     """`first` minus `second`, whose rows are the same cases in the same order, on the cases that both scored."""
     in_both = [_is_scored(ours) and _is_scored(theirs) for ours, theirs in zip(first, second, strict=True)]
     first, second = ([row if kept else {} for row, kept in zip(rows, in_both, strict=True)] for rows in (first, second))
-    return paired_differences(_mask_statistics(first, groups), _mask_statistics(second, groups), groups)
+    return paired_differences(mask_statistics(first, groups), mask_statistics(second, groups), groups)
 
 
 def summarise_diagnoses(
@@ -40,7 +40,7 @@ def summarise_diagnoses(
         positive: the malignant classes. The plain names score them, taken together, against the rest, and with more
             than two classes `macro_` scores are added. If it is empty, the plain names are the macro scores.
     """
-    return estimate(_diagnosis_statistics(truth, probabilities, predicted, groups, positive), groups)
+    return estimate(diagnosis_statistics(truth, probabilities, predicted, groups, positive), groups)
 
 
 def compare_diagnoses(
@@ -51,7 +51,7 @@ def compare_diagnoses(
     positive: Sequence[int],
 ) -> dict[str, Difference]:
     """`first` minus `second`, each the (probabilities, predicted) of `summarise_diagnoses` on the same cases."""
-    ours, theirs = (_diagnosis_statistics(truth, *run, groups, positive) for run in (first, second))
+    ours, theirs = (diagnosis_statistics(truth, *run, groups, positive) for run in (first, second))
     return paired_differences(ours, theirs, groups)
 
 
@@ -59,7 +59,9 @@ def _is_scored(row: Mapping[str, Any]) -> bool:
     return bool(np.isfinite(np.array([row.get("dice"), row.get("false_alarm")], float)).any())
 
 
-def _mask_statistics(rows: ScoreRows, groups: Sequence[Hashable]) -> dict[str, Statistic]:
+def mask_statistics(rows: ScoreRows, groups: Sequence[Hashable]) -> dict[str, Statistic]:
+    """The metrics of `summarise_masks`, to be combined before they are resampled."""
+
     def column(key: str) -> Values:
         return np.array([row.get(key) for row in rows], float)
 
@@ -78,13 +80,14 @@ def _mask_statistics(rows: ScoreRows, groups: Sequence[Hashable]) -> dict[str, S
     }
 
 
-def _diagnosis_statistics(
+def diagnosis_statistics(
     truth: ArrayLike,
     probabilities: ArrayLike,
     predicted: ArrayLike,
     groups: Sequence[Hashable],
     positive: Sequence[int],
 ) -> dict[str, Statistic]:
+    """The metrics of `summarise_diagnoses`, to be combined before they are resampled."""
     truth, probabilities, predicted = np.asarray(truth), np.asarray(probabilities, float), np.asarray(predicted)
     if not truth.size:
         return {}

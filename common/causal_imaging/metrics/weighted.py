@@ -85,5 +85,20 @@ def macro(parts: Sequence[Statistic]) -> Statistic:
     return Statistic(compute, np.logical_or.reduce([part.rows for part in parts]), scarce)
 
 
+def minus(first: Statistic, second: Statistic) -> Statistic:
+    """The difference of two metrics on the same resample."""
+    rows = first.rows | second.rows
+    return Statistic(lambda weights: first.compute(weights) - second.compute(weights), rows, is_share=False)
+
+
+def share_removed(loss: Statistic, reference: Statistic) -> Statistic:
+    """1 − loss / reference, on the resamples where the reference loses something."""
+
+    def compute(weights: Values) -> Values:
+        return 1 - _divide(loss.compute(weights), reference.compute(weights))
+
+    return Statistic(compute, loss.rows | reference.rows, is_share=False)
+
+
 def _divide(numerators: Values, denominators: Values) -> Values:
     return np.divide(numerators, denominators, out=np.full(len(numerators), np.nan), where=denominators > 0)

@@ -1,0 +1,67 @@
+"""The case tables that a study hands to the configs, and a digest that tells one data set from another."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from causal_imaging.cases.case import Case
+from causal_imaging.io.spreadsheet import write_csv
+
+
+def with_group_codes(cases: Sequence[Case], groups: Iterable[int]) -> list[Case]:
+    """The cases with a neutral code in place of the patient."""
+    return [replace(case, group=f"g{group}") for case, group in zip(cases, groups, strict=True)]
+
+
+def category_columns(cases: Sequence[Case]) -> list[str]:
+    """The table's other columns whose values patients share. The rest may be IDs, dates or free text."""
+
+    def is_shared(column: str) -> bool:
+        filled = [case for case in cases if case.extra.get(column)]
+        return 0 < 2 * len({case.extra[column] for case in filled}) <= len({case.group for case in filled})
+
+    return list(filter(is_shared, dict.fromkeys(column for case in cases for column in case.extra)))
+
+
+def write_case_table(path: Path, cases: Sequence[Case], root: Path, columns: Sequence[str]) -> None:
+    """Write cases that have group codes, with paths from `root`, and these of their other columns."""
+
+    def cell(*files: Path | None) -> str:
+        return " | ".join(Path(os.path.relpath(file, root)).as_posix() for file in files if file)
+
+    rows = [
+        {
+            "image": cell(case.image),
+            "mask": cell(*case.masks),
+            "video": cell(case.video),
+            "video_mask": cell(*case.video_masks),
+            **{name: getattr(case, name) for name in ("frame", "pixel_size_mm", "diagnosis", "group", "split")},
+            **{column: case.extra.get(column) for column in columns},
+        }
+        for case in cases
+    ]
+    write_csv(path, rows)
+
+
+def digest(cases: Sequence[Case]) -> str:
+    """Changes with any file or label of cases that have group codes, but not with the place of their folder."""
+    total = hashlib.sha256()
+    for case in cases:
+        labels = case.name, case.frame, case.pixel_size_mm, case.diagnosis, case.group, sorted(case.extra.items())
+        total.update(ascii(labels).encode())
+        for path in filter(None, (case.image, *case.masks, case.video, *case.video_masks)):
+            total.update(file_digest(path).encode())
+    return total.hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    """Of a file, or of a folder of frames. A file that cannot be read is refused by name when it is decoded."""
+    if path.is_dir():
+        return "".join(file_digest(file) for file in sorted(path.iterdir()) if not file.name.startswith("."))
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return ""

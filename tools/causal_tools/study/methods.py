@@ -1,0 +1,126 @@
+"""The methods paragraph, from the config that was run and from the model card that the run wrote."""
+
+import inspect
+import json
+import re
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from pydoc import locate
+from typing import Any
+
+from causal_imaging import __version__
+from causal_imaging.metrics.intervals import RESAMPLES
+from causal_tools.study.design import Design
+from causal_tools.study.wording import counted
+
+Config = Mapping[str, Any]
+
+INTERVALS = (
+    f"Intervals are 95% percentile intervals from {RESAMPLES:,} bootstrap resamples of patients, near-duplicate "
+    "pictures counting as one patient."
+)
+PAIRED_TESTS = (
+    "Differences from the reference have a paired interval and p-value from the same resamples, which hold the trained "
+    "networks fixed, and a two-sided paired t-test over the runs, which share training data and so are not "
+    "independent. P-values are not adjusted for the number of comparisons."
+)
+_UNSAID = ("fused", "params", "lr", "pretrained")
+
+
+def card_facts(bundle: Path) -> dict[str, str]:
+    """The table under "Training" in a trained run's model card."""
+    card = bundle / "docs" / "README.md"
+    section = (
+        card.read_text(encoding="utf-8").partition("## Training\n")[2].partition("\n## ")[0] if card.is_file() else ""
+    )
+    return dict(re.findall(r"^\| (.+?) \| (.+) \|$", section, re.MULTILINE)[2:])
+
+
+def _setting(name: str, value: Any) -> str:
+    return f"{name.replace('_', ' ')} {value if isinstance(value, str) else json.dumps(value)}"
+
+
+def _component(config: Config, value: Any, defaults: bool = False) -> str:
+    """`Name (argument value, …)`, with references to settings resolved."""
+    if not isinstance(value, dict) or "_target_" not in value:
+        return "none" if value is None else str(value)
+    if isinstance(value.get("transforms"), list):
+        return ", ".join(_component(config, part, defaults) for part in value["transforms"]) or "none"
+    arguments = dict(value)
+    if defaults and callable(target := locate(value["_target_"])):
+        parameters = inspect.signature(target).parameters.values()
+        arguments = {p.name: p.default for p in parameters if p.default is not p.empty} | arguments
+    words = []
+    for name, argument in arguments.items():
+        if isinstance(argument, str) and argument.startswith("@"):
+            argument = config.get(argument[1:])
+        is_plain = isinstance(argument, int | float | str) and not str(argument).startswith(("$", "@"))
+        if is_plain and not name.startswith("_") and not name.endswith(_UNSAID):
+            words.append(_setting(name, argument))
+    name = value["_target_"].rpartition(".")[2]
+    return f"{name} ({', '.join(words)})" if words else name
+
+
+def training_text(name: str, config: Config, facts: Mapping[str, str]) -> str:
+    optimiser, size = config["optimizer"], config["image_size"]
+    rate = config["learning_rate"] if optimiser.get("lr") == "@learning_rate" else optimiser.get("lr", "at its default")
+    start = facts.get("Started from", "")
+    sentences = [
+        f"The model was {name}, built as {_component(config, config['network_def'])}.",
+        f"It was trained{start and ' from '}{start} for {counted(config['epochs'], 'epoch')} in batches of "
+        f"{config['batch_size']} at {size} × {size} pixels, and the last epoch's weights were kept.",
+        f"The optimiser was {_component(config, optimiser)}, with learning rate {rate} and schedule "
+        f"{_component(config, config.get('schedule'), defaults=True)}.",
+        f"The loss was {_component(config, config['loss'], defaults=True)}.",
+        f"Augmentation: {_component(config, config.get('augmentation'), defaults=True)}.",
+    ]
+    if isinstance(groups := optimiser.get("params"), dict) and start.startswith("pretrained"):
+        sentences.insert(3, f"Pretrained layers learned at a factor of that rate: {_component(config, groups, True)}.")
+    if calibration := facts.get("Calibration"):
+        sentences.append(
+            "Probabilities were not calibrated and the threshold was 0.5, since the validation cases lacked a class."
+            if calibration.startswith("none")
+            else "Calibration and the threshold (by Youden's index) were fitted on validation cases alone."
+        )
+    if hardware := facts.get("Trained on"):
+        sentences.append(f"Training ran on {hardware}.")
+    return " ".join(sentences)
+
+
+def scoring_text(config: Config) -> str:
+    mirrored = "Predictions were averaged over each picture and its mirror image. " * bool(config.get("flip"))
+    return (
+        f"{mirrored}Masks were cut at a probability of {config.get('mask_threshold', 0.5)} and scored at each "
+        f"image's own size, a missed lesion counting as Dice 0. {INTERVALS}"
+    )
+
+
+def design_text(design: Design, config: Config) -> str:
+    groups = len({case.group for case in design.cases})
+    division = (
+        f"were divided once, with {len(design.scored):,} held out for scoring"
+        if design.folds == 1
+        else f"were divided into {design.folds} folds, each held out once"
+    )
+    seeds = design.seeds
+    repeats = f"was repeated with seeds {seeds[0]} to {seeds[-1]}, whose scores were averaged" if seeds[1:] else ""
+    return (
+        f"The {counted(len(design.cases), 'case')}, in {counted(groups, 'group')} of one patient's cases and their "
+        f"near-duplicates, {division}, keeping groups whole and stratifying by diagnosis. No test row was used. "
+        f"Each run set {config['validation_fraction']:.0%} of its training cases aside for validation; nothing was "
+        f"fitted or chosen on its held-out cases. Training {repeats or f'used seed {seeds[0]}'}."
+    )
+
+
+def software_text() -> str:
+    return f"The software was causal-imaging {__version__}, MONAI {version('monai')} and PyTorch {version('torch')}."
+
+
+def variants_text(rows: Mapping[str, Mapping[str, Any]]) -> str:
+    """What each row changes in the settings that the paragraph has given."""
+
+    def changes(settings: Mapping[str, Any]) -> str:
+        return ", ".join(_setting(*setting) for setting in settings.items()) or "nothing"
+
+    return f"The variants changed only this: {'; '.join(f'{name}: {changes(s)}' for name, s in rows.items())}."

@@ -1,0 +1,178 @@
+"""`causal-imaging study shift`."""
+
+import logging
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from causal_imaging.bundle.config_text import as_typed
+from causal_imaging.cases.confounders import PLACED_CALIPERS, check_confounder
+from causal_imaging.cases.phantom import MAX_SIZE, MIN_SIZE, write_phantom
+from causal_imaging.errors import UserError
+from causal_imaging.io.cache_folder import cache_folder
+from causal_imaging.io.spreadsheet import write_csv
+from causal_tools.study import methods
+from causal_tools.study.cohort_section import design_section
+from causal_tools.study.contrasts import read_scores
+from causal_tools.study.design import Design, make_design
+from causal_tools.study.experiment import Experiment
+from causal_tools.study.folder import RUNS, require_output, study_folder
+from causal_tools.study.manuscript import write_manuscript
+from causal_tools.study.options import Names, listed, number, switch, whole
+from causal_tools.study.painting import ABSENT, ALIGNED, REVERSED, paint_conditions, painted_cases, painted_labels
+from causal_tools.study.plan import Variants, read_plan, with_rows
+from causal_tools.study.runs import Run, Runner, plan_runs
+from causal_tools.study.shift_section import ShiftResult, shift_text
+
+logger = logging.getLogger(__name__)
+
+_SYNTHETIC = "All cases and figures here are synthetic: they come from the phantom, not from patients."
+
+
+def shift(
+    bundle: str | None = None,
+    output_dir: str | None = None,
+    confounders: Names = None,
+    correlation: float = 0.9,
+    rows: Names = None,
+    seeds: int = 3,
+    held_out: float = 0.3,
+    phantom_cases: int = 600,
+    phantom_size: int = 128,
+    overlay: Names = None,
+    plan: str | None = None,
+    keep_runs: bool = False,
+    **settings: Any,
+) -> None:
+    """Plant a confounder in training, reverse it on held-out cases, and measure each variant's drop.
+
+    It is planted on the phantom, or with --dataset_dir on copies of your own pictures. `test` rows are never read.
+    The same command again resumes; with more confounders, rows or seeds it runs only the new.
+
+    Args:
+        bundle: a name or a folder.
+        output_dir: where everything is written.
+        confounders: of calipers, gain and texture, which are tied to the class, and calipers_place, which is tied to
+            the lesion's place. The bundle's configs/studies.json has the default.
+        correlation: the confounder agrees with a training case with chance (1 + correlation) / 2.
+        rows: only these variants, by name, and the plain backbone.
+        seeds: how often each variant is trained, counting from --seed.
+        held_out: the share of the cases that is scored.
+        phantom_cases: how many to make.
+        phantom_size: their height in pixels.
+        overlay: further config files, such as paper.json.
+        plan: a file of your own in place of studies.json.
+        keep_runs: keep each run's weights, masks and reports, and the painted pictures.
+        settings: those of the train config, such as --epochs. All variants get the same.
+    """
+    require_output(output_dir)
+    correlation, keep = number("correlation", correlation, 0, 1), switch("keep_runs", keep_runs)
+    is_synthetic = settings.get("dataset_dir") is None
+    if is_synthetic and settings.get("cases"):
+        raise UserError("--cases names scans, but not where they are. Add --dataset_dir FOLDER.")
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache_folder()) as scratch:
+        if is_synthetic:
+            count, size = (
+                whole("phantom_cases", phantom_cases, 8, 100_000),
+                whole("phantom_size", phantom_size, MIN_SIZE, MAX_SIZE),
+            )
+            seed = whole("seed", settings.get("seed", 0), 0, 2**31 - 1)
+            settings |= {
+                "dataset_dir": scratch,
+                "cases": write_phantom(Path(scratch), count, seed, size, test_fraction=0),
+            }
+        experiment = Experiment(bundle, overlay, settings)
+        studies = read_plan(experiment.bundle, plan)
+        if studies.shift is None:
+            raise UserError(f"The plan of {experiment.name} has no `shift` variants. Give another in --plan.")
+        table = with_rows({"": studies.shift}, rows)[""]
+        planted = listed(confounders) or list(table.confounders)
+        _check(experiment, table, planted, correlation)
+        design = make_design(experiment, 1, seeds, held_out)
+        design = replace(design, cases=painted_cases(design.cases))
+        identity = experiment.identity() | design.identity() | {"correlation": correlation}
+        with study_folder(output_dir, "shift", identity, experiment.cohort.found.root) as folder:
+            runner, results = Runner(experiment, keep, studies), []
+            for confounder in planted:
+                runs = _finish_runs(runner, design, table, folder, confounder, correlation)
+                scores = {
+                    (row, condition): read_scores(
+                        its_runs, design.scored, design.scored_folds, studies.metrics, experiment.malignant, condition
+                    )
+                    for row, its_runs in runs.items()
+                    for condition in (ALIGNED, ABSENT, REVERSED)
+                }
+                results.append(ShiftResult(confounder, table.reference, studies.metrics, scores, runs))
+            _write_report(folder, experiment, design, table, results, correlation, is_synthetic)
+
+
+def _check(experiment: Experiment, table: Variants, confounders: Sequence[str], correlation: float) -> None:
+    if not confounders:
+        raise UserError("Say what to plant: --confounders calipers, gain, texture or calipers_place.")
+    for confounder in confounders:
+        check_confounder(confounder, correlation)
+        if confounder == PLACED_CALIPERS and not any(case.masks for case in experiment.cases):
+            raise UserError(f"'{confounder}' marks the lesion, and no case has a mask. Choose other --confounders.")
+        if confounder != PLACED_CALIPERS and len({c.diagnosis in experiment.malignant for c in experiment.cases}) < 2:
+            raise UserError(
+                f"'{confounder}' is tied to the class, so it needs malignant cases and others. "
+                f"Map the diagnoses with --diagnoses, or use --confounders {PLACED_CALIPERS}."
+            )
+    for row in table.rows:
+        experiment.check_variant(row.settings)
+
+
+def _finish_runs(
+    runner: Runner, design: Design, table: Variants, folder: Path, confounder: str, correlation: float
+) -> dict[str, list[Run]]:
+    experiment, painted = runner.experiment, folder / "painted" / confounder
+    runs = {
+        row.name: plan_runs(folder / RUNS / confounder / experiment.folder_name(row.settings), design)
+        for row in table.rows
+    }
+    pending = [(row, run) for row in table.rows for run in runs[row.name] if not run.is_finished]
+    logger.info("%s: %d of %d runs to do.", confounder, len(pending), len(table.rows) * len(design.seeds))
+    if not pending:
+        return runs
+    shutil.rmtree(painted, ignore_errors=True)
+    labels = as_typed(experiment.config.get("labels"))
+    try:
+        cases = design.marked(0)
+        data = paint_conditions(painted, cases, confounder, correlation, experiment.malignant, labels, experiment.seed)
+        relabelled: Mapping[str, Any] = {"labels": painted_labels(labels)} if labels else {}
+        for row, run in pending:
+            runner.finish(run, f"{confounder}, {row.name}", {**row.settings, **relabelled}, data)
+    finally:
+        if not runner.keep:  # they are copies of scans, and the same command paints them again
+            shutil.rmtree(painted.parent, ignore_errors=True)
+    return runs
+
+
+def _write_report(
+    folder: Path,
+    experiment: Experiment,
+    design: Design,
+    table: Variants,
+    results: Sequence[ShiftResult],
+    correlation: float,
+    is_synthetic: bool,
+) -> None:
+    write_csv(folder / "results.csv", [line for result in results for line in result.numbers()])
+    config, facts = experiment.config | experiment.run_settings, results[0].runs[table.reference][0].record["facts"]
+    text = [
+        *["The cases were synthetic, from a seeded ultrasound phantom."] * is_synthetic,
+        methods.design_text(design, config),
+        shift_text([result.confounder for result in results], correlation),
+        methods.training_text(experiment.name, config, facts),
+        methods.variants_text({row.name: experiment.changes(row.settings) for row in table.rows}),
+        methods.scoring_text(config),
+        methods.PAIRED_TESTS,
+        methods.software_text(),
+    ]
+    sections = [design_section(experiment.cohort, design), *(result.section(is_synthetic) for result in results)]
+    title = f"{experiment.name}: {table.title} under a shift"
+    write_manuscript(folder, title, sections, " ".join(text), [_SYNTHETIC] * is_synthetic)

@@ -1,0 +1,115 @@
+"""What one planted confounder cost each variant."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from causal_imaging.cases.confounders import PLACED_CALIPERS
+from causal_imaging.metrics.intervals import Estimate, estimate
+from causal_imaging.metrics.weighted import share_removed
+from causal_tools.study.contrasts import Score, contrast
+from causal_tools.study.figures import interval_plot
+from causal_tools.study.manuscript import Figure, Section, Table
+from causal_tools.study.painting import ABSENT, ALIGNED, REVERSED
+from causal_tools.study.result_sections import probe_tables
+from causal_tools.study.runs import Run
+from causal_tools.study.wording import counted, metric_name, printed, with_deviation, with_interval
+
+_CONDITIONS = {ALIGNED: "As in training", ABSENT: "Absent", REVERSED: "Reversed"}
+_PAINTED = {
+    "calipers": "caliper marks on malignant cases",
+    "gain": "a brighter grey map on malignant cases",
+    "texture": "a scanner's lines on malignant cases",
+    PLACED_CALIPERS: "caliper marks around the lesion rather than around a decoy",
+}
+
+
+def shift_text(confounders: Sequence[str], correlation: float) -> str:
+    return (
+        f"One confounder at a time was painted on the B-mode pictures ({'; '.join(_PAINTED[c] for c in confounders)}), "
+        f"so that it agreed with {(1 + correlation) / 2:.1%} of the training and validation cases on average. The same "
+        "held-out cases were scored with it planted as in training, without it, and with its correlation reversed. "
+        "The drop is the first score minus the last."
+    )
+
+
+@dataclass(frozen=True)
+class ShiftResult:
+    """`scores` holds each metric by (variant, condition). The report shows the first of `metrics`."""
+
+    confounder: str
+    reference: str
+    metrics: Sequence[str]
+    scores: Mapping[tuple[str, str], Mapping[str, Score]]
+    runs: Mapping[str, Sequence[Run]]
+
+    def drop(self, row: str, metric: str, start: str = ALIGNED) -> Score:
+        return self.scores[row, start][metric] - self.scores[row, REVERSED][metric]
+
+    def removed(self, row: str) -> Estimate | None:
+        """The share of the reference's drop that this variant is spared; None if that drop may be nothing."""
+        own, reference = (self.drop(name, self.metrics[0]) for name in (row, self.reference))
+        if row == self.reference or not _is_positive(reference.estimate()):
+            return None
+        return estimate({"": share_removed(own.statistic, reference.statistic)}, own.groups).get("")
+
+    def numbers(self) -> list[dict[str, Any]]:
+        """For results.csv. `misled` is absent minus reversed: the harm of the wrong cue, without the lost help."""
+        lines = []
+        for row in self.runs:
+            for metric in self.metrics:
+                quantities = {condition: self.scores[row, condition][metric] for condition in _CONDITIONS}
+                quantities |= {"misled": self.drop(row, metric, ABSENT), "drop": self.drop(row, metric)}
+                for quantity, score in quantities.items():
+                    line = {"confounder": self.confounder, "row": row, "metric": metric, "quantity": quantity}
+                    lines.append(line | (asdict(value) if (value := score.estimate()) else {}))
+                if row != self.reference:
+                    lines[-1] |= contrast(quantities["drop"], self.drop(self.reference, metric)).columns()
+        return lines
+
+    def section(self, is_synthetic: bool) -> Section:
+        metric, name = self.metrics[0], f"shift_{self.confounder}"
+        scores, drops = [], []
+        for row in self.runs:
+            values = {heading: self.scores[row, condition][metric] for condition, heading in _CONDITIONS.items()}
+            values["Drop"] = self.drop(row, metric)
+            scores.append(
+                {"Variant": row} | {key: with_deviation(score.per_run, metric) for key, score in values.items()}
+            )
+            drops.append({"Variant": row, "Drop": with_interval(values["Drop"].estimate(), metric)})
+            if row != self.reference:
+                drops[-1] |= contrast(values["Drop"], self.drop(self.reference, metric)).cells(metric)
+                drops[-1] |= {"Drop removed, %": with_interval(self.removed(row))}
+        subject = f"{metric_name(metric)} with {_PAINTED[self.confounder]}{' (synthetic)' * is_synthetic}"
+        seeds = counted(len(self.runs[self.reference]), "seed")
+        tables = [
+            Table(name, f"{subject}: mean ± standard deviation over {seeds}, in percent.", scores),
+            Table(
+                f"{name}_tests",
+                f"{subject}: the drop in points, against {self.reference}'s, with 95% intervals.",
+                drops,
+            ),
+            *probe_tables(name, self.runs),
+        ]
+        series = {h: {row: self.scores[row, c][metric].estimate() for row in self.runs} for c, h in _CONDITIONS.items()}
+        figure = Figure(name, f"{subject}, with 95% intervals.", interval_plot(series, f"{metric_name(metric)}, %"))
+        return Section(_PAINTED[self.confounder].capitalize(), tables, [figure], [self._finding()])
+
+    def _finding(self) -> str:
+        metric = self.metrics[0]
+        drop, misled = (self.drop(self.reference, metric, start).estimate() for start in (ALIGNED, ABSENT))
+        if drop is None:
+            return f"{self.confounder}: the held-out cases do not define {metric_name(metric)}."
+        points = f"{with_interval(drop, metric)} points of {metric_name(metric)}"
+        text = f"{self.confounder}: {self.reference} drops by {points}"
+        if not _is_positive(drop):
+            return f"{text}, so there is no clear loss for a module to remove."
+        if not _is_positive(misled):
+            text += ", but does no clearly worse with the confounder reversed than without it"
+        shares = {row: share for row in self.runs if (share := self.removed(row)) and share.value >= 0.5}
+        halved = "; ".join(f"{row} removes {printed(share.value)}%" for row, share in shares.items())
+        return f"{text}. {halved or 'No variant halves that'}."
+
+
+def _is_positive(value: Estimate | None) -> bool:
+    return value is not None and value.low > 0
