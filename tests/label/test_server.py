@@ -58,7 +58,7 @@ def bundles(tmp_path_factory, mambo_run, ceus_run):
 
 
 def test_a_labelling_session_over_the_rest_api(tmp_path, bundles, exams):
-    scans, kept = tmp_path / "scans", tmp_path / "labelling"
+    scans, kept = tmp_path / "scans", tmp_path / "runs/labelling"
     truth = write_scans(scans, exams)
     outlines = by_image(run(bundles["outline"], "inference", tmp_path / "outlines", dataset_dir=scans))
     before = contents(scans, *bundles.values())

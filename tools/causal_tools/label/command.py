@@ -13,7 +13,7 @@ from causal_tools.label.options import Options
 def label(
     dataset_dir: str | None = None,
     bundle: str | None = None,
-    output_dir: str = "labelling",
+    output_dir: str = "runs/labelling",
     port: int = 8000,
     host: str = "127.0.0.1",
     cases: str | None = None,

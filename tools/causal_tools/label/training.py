@@ -63,8 +63,8 @@ def fine_tune(model: ServedModel, data: DataSet, ledger: Ledger, request: Mappin
             shutil.rmtree(inputs, ignore_errors=True)
             table = _write_table(inputs / "cases.csv", _usable_cases(model, data, ledger, inputs), model, data)
             write_text(inputs / "settings.json", json.dumps(settings))
-            paths = {"dataset_dir": data.folder, "cases": table, "output_dir": run, "ckpt_path": model.folder / WEIGHTS}
-            run_config(model.folder, "train", **settings | paths)
+            settings |= {"dataset_dir": data.folder, "cases": table, "output_dir": run}
+            run_config(model.folder, "train", ckpt_path=model.folder / WEIGHTS, **settings)
     except Timeout:
         raise UserError(f"{model.name} is being trained already. Wait, or stop that training.") from None
     return run
@@ -98,7 +98,10 @@ def _usable_cases(model: ServedModel, data: DataSet, ledger: Ledger, inputs: Pat
     if len(faults) == len(cases):
         need = "a label with a `diagnosis`" if model.diagnoses else "a label"
         raise UserError(f"{model.name} has nothing to train on. {next(iter(faults.values()), f'Submit {need} first.')}")
-    return [case for case in cases if case.name not in faults]
+    usable = [case for case in cases if case.name not in faults]
+    if missing := sorted(set(model.classes) - {case.diagnosis for case in usable}):
+        raise UserError(f"{model.name} needs a case of each diagnosis to train on. Label one that is {missing[0]}.")
+    return usable
 
 
 def _training_mask(model: ServedModel, ledger: Ledger, inputs: Path, case: Case, label: Label) -> Path | None:
@@ -134,6 +137,6 @@ def _write_table(path: Path, cases: list[Case], model: ServedModel, data: DataSe
         }
         if model.diagnoses and case.video:
             row |= {"video": data.name_of(case.video), "video_mask": "|".join(map(str, case.video_masks))}
-        rows.append(row)
+        rows.append({**case.extra, **row} if model.diagnoses else row)  # descriptors build the dictionaries
     write_csv(path, rows)
     return path
