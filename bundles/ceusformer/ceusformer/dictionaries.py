@@ -15,6 +15,7 @@ from causal_imaging.cases.case import Case
 from causal_imaging.engines.cache import CachedBatches, CaseCache
 from causal_imaging.engines.history import History
 from causal_imaging.engines.trainer import FastTrainer
+from causal_imaging.errors import UserError
 from causal_imaging.layers import FactorDictionary
 from causal_imaging.networks.contract import Tensors
 from causal_imaging.networks.encoder import Encoder, standardise
@@ -41,6 +42,8 @@ def descriptor_table(cases: Sequence[Case], modality: str) -> pd.DataFrame:
 
 def build_dictionaries(network: CeusFormer, cache: CaseCache) -> None:
     """Fill the network's dictionaries from the cached cases. Texture comes from the encoder as it stands."""
+    if lacking := set(network.classes) - {case.diagnosis for case in cache.cases}:
+        raise UserError(f"No training case is '{min(lacking)}'. Each of {', '.join(network.classes)} needs some.")
     factors: dict[tuple[str, str], list[Any]] = defaultdict(list)
     classes: list[int] = []
     with eval_mode(network):
