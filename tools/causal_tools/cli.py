@@ -15,13 +15,25 @@ SUBCOMMANDS = {
     "demo": "make phantom cases, run the bundles on them and write reports; needs no data and no network",
     "path": "print an installed bundle's folder",
     "check": "audit a data set before any training",
-    "study": "experiments of many runs: crossval, ablation, shift, compare",
+    "study": "results for a manuscript: crossval, ablation, shift, compare, report, split",
     "pack": "zip a bundle for `python -m monai.bundle download`",
     "export": "write a bundle's network as ONNX and TorchScript",
     "label": "start a MONAI Label server on loopback",
-    "bench": "time training and prediction beside the peers",
+    "bench": "benchmarks: training (beside stock MONAI), scale, cost",
 }
-_TEXT_SETTINGS = ("dataset_dir", "output_dir", "cases", "bundle", "ckpt_path")
+_TEXT_SETTINGS = (
+    "dataset_dir",
+    "output_dir",
+    "cases",
+    "bundle",
+    "ckpt_path",
+    "first",
+    "second",
+    "masks",
+    "plan",
+    "column",
+    "positive_from",
+)
 
 
 def _usage() -> str:
