@@ -33,7 +33,7 @@ class Ensemble(CaseNetwork):
 
     def input_shapes(self, image_size: int) -> dict[str, tuple[int, ...]]:
         member = self.members[0]
-        return (member if isinstance(member, CaseNetwork) else super()).input_shapes(image_size)
+        return member.input_shapes(image_size) if isinstance(member, CaseNetwork) else super().input_shapes(image_size)
 
 
 def join_states(states: Sequence[Mapping[str, Tensor]]) -> Tensors:

@@ -157,7 +157,10 @@ def _paired_runs(first: Sequence[CaseResult], second: Sequence[CaseResult], riva
             )
     # Cases that either run counts as one patient stay together.
     links = [link for side in (ours, theirs) for link in patient_links([result.case for result in side])]
-    cases = [replace(r.case, group=f"g{g}") for r, g in zip(ours, linked_groups(len(ours), links), strict=True)]
+    cases = [
+        replace(one.case, group=f"g{group}", diagnosis=one.case.diagnosis or other.case.diagnosis)
+        for one, other, group in zip(ours, theirs, linked_groups(len(ours), links), strict=True)
+    ]
 
     def in_common(side: Sequence[CaseResult], other: Sequence[CaseResult]) -> list[CaseResult]:
         return [

@@ -63,7 +63,7 @@ def crossval(
         results = [_in_fold(result, runs[fold], folder) for result, fold in zip(results, design.fold_of, strict=True)]
         evaluation = evaluate_results(results, columns)
         write_tables(folder, results, evaluation)
-        if not (folder / "ensemble" / WEIGHTS).is_file():
+        if _is_out_of_date(folder / "ensemble" / WEIGHTS, runs):
             write_ensemble(
                 folder / "ensemble", [run.bundle for run in runs], experiment.config["diagnoses"], evaluation
             )
@@ -83,6 +83,11 @@ def crossval(
     logger.info("To score the ensemble on a test set, once:")
     ensemble = shlex.quote(str(folder / "ensemble"))
     logger.info("  causal-imaging study report --bundle %s --dataset_dir DATA --output_dir OUT", ensemble)
+
+
+def _is_out_of_date(weights: Path, runs: Sequence[Run]) -> bool:
+    members = [run.bundle / WEIGHTS for run in runs if (run.bundle / WEIGHTS).is_file()]
+    return not weights.is_file() or any(member.stat().st_mtime > weights.stat().st_mtime for member in members)
 
 
 def _in_fold(result: CaseResult, run: Run, folder: Path) -> CaseResult:

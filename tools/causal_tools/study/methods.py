@@ -79,7 +79,7 @@ def training_text(name: str, config: Config, facts: Mapping[str, str]) -> str:
         sentences.insert(3, f"Pretrained layers learned at a factor of that rate: {_component(config, groups, True)}.")
     if calibration := facts.get("Calibration"):
         sentences.append(
-            "Probabilities were not calibrated and the threshold was 0.5, since the validation cases lacked a class."
+            "Probabilities were not calibrated and the threshold was 0.5, for want of validation cases of each class."
             if calibration.startswith("none")
             else "Calibration and the threshold (by Youden's index) were fitted on validation cases alone."
         )
@@ -105,11 +105,13 @@ def design_text(design: Design, config: Config) -> str:
     )
     seeds = design.seeds
     repeats = f"was repeated with seeds {seeds[0]} to {seeds[-1]}, whose scores were averaged" if seeds[1:] else ""
+    stratified = " and stratifying by diagnosis" * any(case.diagnosis for case in design.cases)
+    share = config["validation_fraction"]
+    validation = f"Each run set {share:.0%} of its training cases aside for validation. " * bool(share)
     return (
         f"The {counted(len(design.cases), 'case')}, in {counted(groups, 'group')} of one patient's cases and their "
-        f"near-duplicates, {division}, keeping groups whole and stratifying by diagnosis. No test row was used. "
-        f"Each run set {config['validation_fraction']:.0%} of its training cases aside for validation; nothing was "
-        f"fitted or chosen on its held-out cases. Training {repeats or f'used seed {seeds[0]}'}."
+        f"near-duplicates, {division}, keeping groups whole{stratified}. No test row was used. {validation}Nothing was "
+        f"fitted or chosen on a run's held-out cases. Training {repeats or f'used seed {seeds[0]}'}."
     )
 
 

@@ -112,7 +112,7 @@ def groups_of(results: Sequence[CaseResult]) -> list[Hashable]:
 
 def statistics(results: Sequence[CaseResult]) -> dict[str, Statistic]:
     """The metrics of metrics.json, each with one row per case."""
-    groups, found = groups_of(results), {}
+    groups, found = groups_of(results), dict[str, Statistic]()
     diagnoses = [result.diagnosis for result in results if result.diagnosis]
     if diagnoses:
         found |= diagnosis_statistics(

@@ -49,7 +49,7 @@ def paint_conditions(
     def copy(numbered: tuple[int, Case]) -> dict[str, Case]:
         index, case = numbered
         view = _only_view(reader, case)
-        lesion, copies = None if view.truth is None else view.truth.any(0), {}
+        lesion, copies = None if view.truth is None else np.asarray(view.truth.any(0)), {}
         for condition, sign in _SIGNS.items() if case.split == TEST else [(ALIGNED, 1)]:
             frame, rng = view.frame, np.random.default_rng([seed, index])
             if sign:

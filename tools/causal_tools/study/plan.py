@@ -66,7 +66,7 @@ def read_plan(bundle: Path, file: str | None = None) -> Plan:
 
 
 def _variants(rows: list[dict[str, Any]], settings: Mapping[str, Any] | None = None, **table: Any) -> Variants:
-    variants = [Variant(**row | {"settings": {**(settings or {}), **row.get("settings", {})}}) for row in rows]
+    variants = [replace(v, settings={**(settings or {}), **v.settings}) for v in (Variant(**row) for row in rows)]
     names = [variant.name for variant in variants]
     if len(set(names)) < len(names) or table["reference"] not in names:
         raise ValueError(f"the rows of '{table['title']}' need different names, of which one is the reference")

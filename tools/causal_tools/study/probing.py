@@ -47,11 +47,11 @@ def _tiles(sample: Sample, heat: NDArray[np.float32]) -> list[np.ndarray]:
     """The scan, its true outline and its map. The first and last are NaN in the margin, which may hold a name."""
     view = next(iter(sample["views"].values()))
     truth = np.zeros((1, 1)) if view.truth is None else view.truth.any(0)
-    area, grey, outline, heat = (
+    area, grey, outline, level = (
         cv2.resize(plane.astype(np.float32), (_MAP_SIDE, _MAP_SIDE), interpolation=cv2.INTER_AREA)
         for plane in (scan_area(view.frame, view.header), view.frame.mean(2), truth, heat)
     )
-    return [np.where(area > 0.99, grey, np.nan), outline, np.where(area > 0.99, heat, np.nan)]
+    return [np.where(area > 0.99, grey, np.nan), outline, np.where(area > 0.99, level, np.nan)]
 
 
 def read_maps(folder: Path) -> NDArray[np.float32] | None:

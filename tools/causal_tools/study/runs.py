@@ -88,12 +88,15 @@ class Runner:
 
     def _run(self, run: Run, settings: Mapping[str, Any], conditions: Mapping[str, Data]) -> dict[str, Any]:
         experiment, figures = self.experiment, {}
-        common = {name: experiment.run_settings[name] for name in experiment.run_settings.keys() & {"device"}}
+        common: dict[str, Any] = {
+            name: experiment.run_settings[name] for name in experiment.run_settings.keys() & {"device"}
+        }
         common["report_cases"] = experiment.config["report_cases"] if self.keep else 0
         for position, (condition, data) in enumerate(conditions.items()):
             table = run.folder / f"cases_{condition}.csv"
             write_case_table(table, data.cases, data.root, experiment.columns)
-            options = common | {"dataset_dir": data.root, "cases": table}
+            # Naming the column keeps a copied one, such as BrEaST's `classification`, from being taken for it.
+            options = common | {"dataset_dir": data.root, "cases": table, "columns": {"diagnosis": "diagnosis"}}
             if not (run.bundle / WEIGHTS).is_file():
                 training = experiment.run_settings | experiment.changes(settings) | options
                 training |= {"seed": run.seed, "output_dir": run.bundle}

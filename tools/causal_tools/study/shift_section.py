@@ -105,10 +105,10 @@ class ShiftResult:
         if not _is_positive(drop):
             return f"{text}, so there is no clear loss for a module to remove."
         if not _is_positive(misled):
-            text += ", but does no clearly worse with the confounder reversed than without it"
+            text += ", but is not clearly worse with the confounder reversed than without it"
         shares = {row: share for row in self.runs if (share := self.removed(row)) and share.value >= 0.5}
         halved = "; ".join(f"{row} removes {printed(share.value)}%" for row, share in shares.items())
-        return f"{text}. {halved or 'No variant halves that'}."
+        return f"{text}. {halved or 'No variant halves the drop'}."
 
 
 def _is_positive(value: Estimate | None) -> bool:
