@@ -108,7 +108,7 @@ class Predictor:
 
         def as_path(source: Source | None) -> Path | None:
             if source is None or isinstance(source, str | Path):
-                return None if source is None else Path(source)
+                return None if source is None else Path(source).absolute()  # ITK changes folder while it loads
             if not isinstance(source, np.ndarray):  # a tensor's channels, or a palette picture, would be misread
                 raise UserError(f"Give a path or a NumPy array with its channels last, not a {type(source).__name__}.")
             arrays[path := Path(f"<array {len(arrays)}>")] = source

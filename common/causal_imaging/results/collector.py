@@ -33,7 +33,8 @@ class ResultCollector:
         side_files: Sequence[SideFile] = (),
         mask_formats: Sequence[MaskFormat] = (),
     ) -> None:
-        self.output_dir, self.dataset = Path(output_dir), dataset
+        # ITK changes the working directory while it loads, in whichever thread first needs it.
+        self.output_dir, self.dataset = Path(output_dir).absolute(), dataset
         self.postprocessing, self.side_files, self.mask_formats = postprocessing, side_files, mask_formats
         self.gallery = Gallery(cards)
         self.results: list[CaseResult] = []
