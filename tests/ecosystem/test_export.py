@@ -12,8 +12,8 @@ from tests.ecosystem.answers import REPOSITORY, mask_of, rows_of
 from tests.running import run, train
 
 import causal_imaging
-from causal_imaging.cases.find import find_cases
-from causal_imaging.engines.samples import collate, stream_samples
+from causal_imaging.bundle.commands import open_workflow
+from causal_imaging.engines.samples import collate
 from causal_imaging.errors import UserError
 from causal_tools.export import export
 
@@ -50,6 +50,15 @@ def assert_example_matches(folder, root, answers, tmp_path, monkeypatch):
         assert differing.mean() < 1e-4
 
 
+def assert_same_diagnoses(bundle, folder, **settings):
+    rows = rows_of(run(bundle, "inference", folder / "answers", **settings, report_cases=0))
+    samples = open_workflow(bundle, "inference", **settings).dataset
+    for outputs in outputs_of(folder / "export", collate(list(samples))):
+        risk = outputs["class_probabilities"][:, 1]
+        assert risk == pytest.approx([float(row["malignancy_probability"]) for row in rows], abs=1e-3)
+        assert list(risk >= outputs["threshold"]) == [row["diagnosis"] == "malignant" for row in rows]
+
+
 def test_following_the_description_gives_the_inference_configs_masks(
     exported, stills, mambo_answers, tmp_path, monkeypatch
 ):
@@ -84,16 +93,13 @@ def test_every_mode_gives_the_inference_configs_calibrated_diagnosis(modalities,
     state = torch.load(bundle / "models/model.pt")
     state |= {"calibration_scale": torch.tensor(3.0), "calibration_bias": torch.tensor([0.4, -0.4])}
     torch.save(state, bundle / "models/model.pt")
-    rows = rows_of(run(bundle, "inference", tmp_path / "answers", **exams, split="test", report_cases=0))
     export(bundle, tmp_path / "export")
+    assert_same_diagnoses(bundle, tmp_path, **exams, split="test")
 
-    predictor = causal_imaging.load(bundle, device="cpu")
-    cases = [case for case in find_cases(*exams.values(), None, None, True).cases if case.split == "test"]
-    inputs = collate(list(stream_samples(cases, predictor.reader, predictor.preprocessing, False)))
-    for outputs in outputs_of(tmp_path / "export", inputs):
-        risk = outputs["class_probabilities"][:, 1]
-        assert risk == pytest.approx([float(row["malignancy_probability"]) for row in rows], abs=1e-3)
-        assert list(risk >= outputs["threshold"]) == [row["diagnosis"] == "malignant" for row in rows]
+
+def test_onnxruntime_gives_the_same_probabilities_on_real_exams(ceus_run, shared_data, tmp_path):
+    export(ceus_run, tmp_path / "export", flip=False)
+    assert_same_diagnoses(ceus_run, tmp_path, dataset_dir=shared_data / "ceus", flip=False)
 
 
 def test_the_files_hold_no_path_of_this_machine(exported):

@@ -27,7 +27,8 @@ _CARD = "docs/README.md"
 # Only these are taken: a run's reports, tables and validation masks show and name its scans.
 _PLAIN_FILES = (WEIGHTS, _CARD, "docs/data_license.txt", "configs/logging.conf", "LICENSE")
 _CODE_SUFFIXES = (".py", ".typed", ".html")
-_HUB_HEADER = "---\nlibrary_name: monai\nlicense: apache-2.0\ntags:\n- monai\n- medical\n---\n\n"
+# The code's licence does not settle that of the weights, which follows their data.
+_HUB_HEADER = "---\nlibrary_name: monai\nlicense: other\ntags:\n- monai\n- medical\n---\n\n"
 _FIXED_TIME = (1980, 1, 1, 0, 0, 0)  # the same bundle always gives the same checksum
 
 # MONAI puts a bundle's folder on the path only after `initialize`, and none of the packed code can be imported before

@@ -1,6 +1,7 @@
 """Devices, precision, and the ranks of a `torchrun` launch."""
 
 import atexit
+import logging
 import os
 import sys
 from datetime import timedelta
@@ -58,6 +59,8 @@ def join_ranks(device: str | None) -> None:
             torch.cuda.set_device(default_device())
         dist.init_process_group("nccl" if on_gpus else "gloo", timeout=_LONGEST_WAIT)
         atexit.register(_leave_ranks)
+        if not is_main_rank():
+            logging.getLogger("causal_imaging").setLevel(logging.WARNING)  # every rank would say the same
 
 
 def _leave_ranks() -> None:
