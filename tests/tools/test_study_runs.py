@@ -262,3 +262,15 @@ def test_a_new_split_keeps_patients_whole_unless_it_is_asked_to_leak(clinic, tmp
     assert 10 <= sum(row["split"] == "test" for row in rows) <= 14
     assert (len({(patient_of[row["image"]], row["split"]) for row in rows}) == 24) == is_whole
     assert "SECRET" not in written_text(tmp_path).upper()
+
+
+def test_a_plan_of_one_s_own_reaches_inside_the_config(stills, tmp_path):
+    rows = [{"name": "Without", "settings": {"loss#boundary_weight": 0.0}}]
+    plan = {"metrics": ["hd95_px"], "tables": {"loss": {"title": "Loss", "reference": "Without", "rows": rows}}}
+    (tmp_path / "plan.json").write_text(json.dumps(plan))
+    options = QUICK | {"plan": tmp_path / "plan.json", "folds": 1, "epochs": 1, "loss#free_bits": 0.5}
+    study["ablation"]("mambo_net", tmp_path / "out", **stills, **options)
+    (trained,) = tmp_path.glob("out/runs/*/*/train.json")
+    loss = json.loads(trained.read_text())["loss"]
+    assert (loss["boundary_weight"], loss["free_bits"]) == (0, 0.5)
+    assert "free bits 0.5" in (tmp_path / "out/methods.txt").read_text()

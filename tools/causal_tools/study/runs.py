@@ -92,11 +92,12 @@ class Runner:
             name: experiment.run_settings[name] for name in experiment.run_settings.keys() & {"device"}
         }
         common["report_cases"] = experiment.config["report_cases"] if self.keep else 0
+        # Naming the column keeps a copied one, such as BrEaST's `classification`, from being taken for it.
+        common["columns"] = {"diagnosis": "diagnosis"}
         for position, (condition, data) in enumerate(conditions.items()):
             table = run.folder / f"cases_{condition}.csv"
             write_case_table(table, data.cases, data.root, experiment.columns)
-            # Naming the column keeps a copied one, such as BrEaST's `classification`, from being taken for it.
-            options = common | {"dataset_dir": data.root, "cases": table, "columns": {"diagnosis": "diagnosis"}}
+            options: dict[str, Any] = common | {"dataset_dir": data.root, "cases": table}
             if not (run.bundle / WEIGHTS).is_file():
                 training = experiment.run_settings | experiment.changes(settings) | options
                 training |= {"seed": run.seed, "output_dir": run.bundle}

@@ -107,8 +107,13 @@ class ShiftResult:
         if not _is_positive(misled):
             text += ", but is not clearly worse with the confounder reversed than without it"
         shares = {row: share for row in self.runs if (share := self.removed(row)) and share.value >= 0.5}
-        halved = "; ".join(f"{row} removes {printed(share.value)}%" for row, share in shares.items())
+        halved = "; ".join(f"{row} removes {printed(share.value)}%{self._doubt(row)}" for row, share in shares.items())
         return f"{text}. {halved or 'No variant halves the drop'}."
+
+    def _doubt(self, row: str) -> str:
+        """Resampling patients cannot see that one seed in three failed."""
+        p = contrast(*(self.drop(name, self.metrics[0]) for name in (row, self.reference))).t_test
+        return "" if p is not None and p < 0.05 else ", which the t-test over seeds does not confirm"
 
 
 def _is_positive(value: Estimate | None) -> bool:
