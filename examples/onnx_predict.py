@@ -30,7 +30,9 @@ batch = picture.transpose(2, 0, 1)[None].astype(np.float32) / 255
 session = onnxruntime.InferenceSession(folder / "model.onnx", providers=["CPUExecutionProvider"])
 (logits,) = session.run(["mask_logits"], {"image": batch})
 
-mask = cv2.resize(logits[0, 0], (width, height)) > np.log(threshold / (1 - threshold))
-_, parts, statistics, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8))
-mask &= (statistics[:, cv2.CC_STAT_AREA] >= description["smallest_area"] * mask.size)[parts]
-cv2.imwrite(str(output), mask.astype(np.uint8) * 255)
+scores = cv2.resize(logits[0, 0], (width, height)) - np.log(threshold / (1 - threshold))
+count, parts = cv2.connectedComponents((scores > 0).astype(np.uint8))
+large = [part for part in range(1, count) if (parts == part).mean() >= description["smallest_area"]]
+peaks = {part: scores[parts == part].max() for part in large}
+kept = [part for part, peak in peaks.items() if peak >= description["weakest_peak"] * max(peaks.values())]
+cv2.imwrite(str(output), np.isin(parts, kept).astype(np.uint8) * 255)

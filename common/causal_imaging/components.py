@@ -28,6 +28,7 @@ from causal_imaging.transforms.augment import Augmentation, RandomAffine, Random
 from causal_imaging.transforms.diagnose import Diagnose
 from causal_imaging.transforms.resize import ResizeCase
 from causal_imaging.transforms.restore import RestoreMasks
+from causal_imaging.transforms.transplant import RandomTransplant
 
 __all__ = [
     "Augmentation",
@@ -50,6 +51,7 @@ __all__ = [
     "RandomAffine",
     "RandomCalipers",
     "RandomScanner",
+    "RandomTransplant",
     "Recipe",
     "ResizeCase",
     "RestoreMasks",

@@ -131,3 +131,8 @@ def test_weights_of_a_newer_format_ask_for_an_upgrade(mambo_run, stills, tmp_pat
     (newer / "models/model.json").write_text('{"format_version": 99}')
     with pytest.raises(UserError, match="Upgrade causal-imaging"):
         run(newer, "inference", tmp_path / "out", **stills)
+
+
+def test_a_setting_that_the_user_gave_wins_over_the_weights_own(mambo_run):
+    settings = open_workflow("mambo_net", "inference", ckpt_path=mambo_run / "models/model.pt", image_size=256).parser
+    assert (settings["image_size"], settings["encoder"]) == (256, "test_convnext")

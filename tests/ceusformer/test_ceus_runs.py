@@ -167,3 +167,27 @@ def test_a_phantom_run_predicts_on_the_real_exams(ceus_run, shared_data, tmp_pat
     rows = read_rows(run(ceus_run, "inference", tmp_path, dataset_dir=shared_data / "ceus") / "predictions.csv")
     assert [Image.open(tmp_path / row["mask"]).size for row in rows] == [(550, 582)] * 2
     assert read_rows(tmp_path / rows[1]["curve"])[14]["in_plane"] == "0"
+
+
+def test_a_moving_clip_needs_its_outlined_frame_unless_a_stack_of_masks_shows_it(ceus_run, exams, tmp_path):
+    first, data = read_rows(exams["cases"])[0], tmp_path / "data"
+    data.mkdir()
+    shutil.copy(exams["dataset_dir"] / first["video"], data / "clip.mp4")
+    mask = Image.open(exams["dataset_dir"] / first["mask"])
+    pages = [Image.new("L", (240, 96)) for _ in range(24)]
+    pages[3].paste(mask)
+    pages[0].save(data / "stack.tif", save_all=True, append_images=pages[1:])
+    mask.save(data / "flat.png")
+    for file in ("stack.tif", "flat.png"):
+        (data / f"{file}.csv").write_text(f"video,video_mask,diagnosis\nclip.mp4,{file},benign\n")
+    (row,) = read_rows(
+        run(ceus_run, "evaluate", tmp_path / "a", dataset_dir=data, cases="stack.tif.csv") / "predictions.csv"
+    )
+    assert int(row["true_positive_px"]) + int(row["false_negative_px"]) == np.count_nonzero(mask)
+    with pytest.raises(UserError, match="Give its outlined `frame`"):
+        run(ceus_run, "evaluate", tmp_path / "b", dataset_dir=data, cases="flat.png.csv")
+
+
+def test_a_mistyped_malignant_class_is_refused_at_inference(ceus_run, exams, tmp_path):
+    with pytest.raises(UserError, match="must name some"):
+        run(ceus_run, "inference", tmp_path, **exams, malignant="malignent")

@@ -108,3 +108,18 @@ def test_on_a_gpu_the_step_is_captured_and_learns(bundle, exams, tmp_path):
 def test_on_a_gpu_a_loss_that_waits_for_the_host_trains_eagerly_and_says_so(stills, tmp_path, caplog):
     train("mambo_net", tmp_path, **stills, device="cuda", loss={"_target_": "HausdorffDTLoss", "sigmoid": True})
     assert "without a CUDA graph" in caplog.text
+
+
+def test_fine_tuning_does_not_validate_on_what_the_weights_were_trained_on(mambo_run, stills, tmp_path):
+    tuned = train(mambo_run, tmp_path, **stills, ckpt_path=mambo_run / "models" / "model.pt", seed=1, epochs=1)
+    before, after = (
+        {r["image"] for r in read_rows(f / "split.csv") if r["split"] == "validation"} for f in (mambo_run, tuned)
+    )
+    assert after and after <= before
+
+
+def test_the_optimisers_own_rate_is_obeyed(stills, tmp_path):
+    workflow = open_workflow(
+        "mambo_net", "train", **stills, **TINY | {"pretrained": True, "optimizer#lr": 0.5}, output_dir=tmp_path
+    )
+    assert {group["lr"] for group in workflow.trainer.optimizer.param_groups} == {0.1, 0.5}

@@ -62,3 +62,8 @@ def test_separable_classes_are_cut_in_the_middle_of_the_gap():
 )
 def test_the_threshold_is_a_half_where_the_cases_do_not_define_one(probability, positive):
     assert choose_threshold(probability, positive) == 0.5
+
+
+def test_the_threshold_finds_the_cut_within_a_crowd_of_low_probabilities():
+    benign, malignant = np.linspace(0.10, 0.14, 40), [*np.linspace(0.15, 0.19, 8), *np.linspace(0.9, 0.96, 12)]
+    assert 0.13 < choose_threshold([*benign, *malignant], np.arange(60) >= 40) < 0.16

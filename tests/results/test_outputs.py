@@ -1,5 +1,6 @@
 import base64
 import io
+import os
 import re
 import shutil
 from pathlib import PurePosixPath
@@ -134,7 +135,9 @@ def test_nothing_is_written_among_the_inputs_or_over_other_files(mambo_run, scan
         Image.fromarray(scan).save(tmp_path / folder / "a.png")
     for data, output, message in [
         (tmp_path, tmp_path, "among the inputs"),
-        (tmp_path / "images", tmp_path, "already has a 'masks'"),
+        (tmp_path / "images", tmp_path, "among the inputs"),
+        (tmp_path, tmp_path / "images", "among the inputs"),
+        (mambo_run / "validation", tmp_path, "already has a 'masks'"),
         (tmp_path / "images", mambo_run, "already has a 'report.html'"),
     ]:
         with pytest.raises(UserError, match=message):
@@ -193,3 +196,9 @@ def test_a_name_in_the_header_or_the_margin_reaches_no_output(bundle, stills, sc
     for encoded in shown:
         red, green, blue = np.moveaxis(pixels(io.BytesIO(base64.b64decode(encoded))).astype(int), 2, 0)
         assert not (green - np.maximum(red, blue) > 120).any()  # only the name is pure green
+
+
+def test_a_file_name_that_is_not_utf8_costs_no_result(mambo_run, scan, scans, tmp_path):
+    Image.fromarray(scan).save(scans / os.fsdecode(b"caf\xe9.png"))
+    (row,) = predictions(run(mambo_run, "inference", tmp_path / "out", dataset_dir=scans)).values()
+    assert pixels(tmp_path / "out" / row["mask"]).shape == scan.shape

@@ -9,10 +9,11 @@ from PIL import Image
 from causal_imaging.cases.case import Case
 from causal_imaging.cases.find import find_cases
 from causal_imaging.cases.phantom import write_phantom
+from causal_imaging.cases.table_rows import category_columns
 from causal_imaging.errors import UserError
 from causal_imaging.io.masks import read_mask
 from causal_imaging.io.reader import open_scan
-from causal_tools.study.case_tables import category_columns, with_group_codes, write_case_table
+from causal_tools.study.case_tables import with_group_codes, write_case_table
 from causal_tools.study.painting import paint_conditions, painted_cases, painted_labels
 
 

@@ -4,7 +4,9 @@ import torch
 from monai.transforms import RandFlipd
 
 from causal_imaging.components import Augmentation, Diagnose, RandomAffine, RandomCalipers, RandomScanner, ResizeCase
-from causal_imaging.transforms.restore import expected_dice
+from causal_imaging.engines.samples import View
+from causal_imaging.transforms.restore import RestoreMasks, expected_dice
+from causal_imaging.transforms.transplant import RandomTransplant
 
 
 @pytest.fixture
@@ -64,3 +66,21 @@ def test_the_threshold_decides_between_the_malignant_classes_and_the_rest(thresh
     diagnose = Diagnose(["fnh", "hcc", "metastasis"], malignant=["hcc", "metastasis"])
     diagnosis = diagnose({"class_logits": np.log([0.5, 0.2, 0.3]), "threshold": threshold})["diagnosis"]
     assert (diagnosis.name, diagnosis.malignancy_probability) == (name, pytest.approx(0.5))
+
+
+def test_a_normal_case_gets_its_neighbours_lesion_and_the_mask_with_it(batch):
+    batch["mask"][1::2] = 0
+    batch["image"] = (0.5 - 0.4 * batch["mask"]).repeat(1, 3, 1, 1)
+    planted = RandomTransplant(probability=1)(batch)
+    assert torch.equal(planted["image"][::2], batch["image"][::2])
+    for image, mask in zip(planted["image"][1::2, 0], planted["mask"][1::2, 0], strict=True):
+        assert 15 < mask.sum() <= 96
+        torch.testing.assert_close(image, 0.5 - 0.4 * mask, atol=0.03, rtol=0)
+
+
+def test_specks_and_faint_islands_are_dropped_and_a_sure_second_lesion_is_kept():
+    logits = np.full((1, 100, 100), -5, np.float32)
+    logits[0, :20, :20], logits[0, 50:55, 50:55], logits[0, 70:90, :20], logits[0, 98, 98] = 6, 4, 1, 20
+    view = View(np.zeros((100, 100, 3), np.uint8), header=None, source=None)
+    mask = RestoreMasks()({"views": {"mask": view}, "mask_logits": logits})["predicted_mask"]
+    np.testing.assert_array_equal(mask, (logits == 6) | (logits == 4))

@@ -60,8 +60,13 @@ def _step(transform: object) -> tuple[str, dict[str, Any]]:
         return (
             "Resize each channel of a `*mask_logits` to its picture's size (INTER_LINEAR). A pixel belongs to the "
             "structure with the largest logit, if its sigmoid is above `mask_threshold`. Drop 8-connected parts "
-            "smaller than the share `smallest_area` of the picture.",
-            {"mask_threshold": round(float(expit(transform.cut)), 12), "smallest_area": transform.smallest_area},
+            "smaller than the share `smallest_area` of the picture. Of the rest, drop those whose highest logit rises "
+            "above the threshold by less than `weakest_peak` times as much as the surest part's.",
+            {
+                "mask_threshold": round(float(expit(transform.cut)), 12),
+                "smallest_area": transform.smallest_area,
+                "weakest_peak": transform.weakest_peak,
+            },
         )
     if type(transform) is Diagnose:
         return (

@@ -8,9 +8,9 @@ from causal_imaging.cases.cohort import Cohort
 from causal_imaging.errors import UserError
 from causal_imaging.io.reader import open_scan
 from causal_imaging.transforms.contrast import read_exam
-from causal_imaging.transforms.diagnose import malignant_indices
+from causal_imaging.transforms.diagnose import check_malignant, malignant_indices
+from ceusformer.halves import outline_files
 from ceusformer.modalities import BMODE, CONTRAST
-from ceusformer.reader import outline_files
 
 _MOST_CLASSES = 20
 
@@ -34,15 +34,12 @@ class ExamCohort(Cohort):
                 f"Training needs 2 to {_MOST_CLASSES} diagnoses and found {len(classes)}, such as '{classes[0]}'. "
                 "Check the `diagnosis` column, or map its words with --diagnoses."
             )
-        found = malignant_indices(classes, self.malignant)
-        if len(classes) == 2 and len(found) != 1:
+        if len(classes) == 2 and len(malignant_indices(classes, self.malignant)) != 1:
             raise UserError(
                 f"The diagnoses are '{classes[0]}' and '{classes[1]}'. Say which one is malignant: "
                 f"""--diagnoses '{{"{classes[0]}": "benign", "{classes[1]}": "malignant"}}', or the other way round."""
             )
-        named = [self.malignant] if isinstance(self.malignant, str) else list(self.malignant)
-        if len(found) == len(classes) or (named != ["malignant"] and len(found) != len(named)):
-            raise UserError(f"The setting 'malignant' must name some, but not all, of: {', '.join(classes)}.")
+        check_malignant(classes, self.malignant)
         return classes
 
     @property

@@ -37,7 +37,9 @@ def descriptor_table(cases: Sequence[Case], modality: str) -> pd.DataFrame:
         for c in cases
     ]
     table = pd.DataFrame(rows, index=range(len(cases)), columns=list(DESCRIPTORS[modality]))
-    return table.loc[:, table.notna().mean() >= 0.5]
+    table = table.loc[:, table.notna().mean() >= 0.5]
+    numbers = table.apply(pd.to_numeric, errors="coerce")
+    return table.assign(**{name: numbers[name] for name in table if numbers[name].count() == table[name].count()})
 
 
 def build_dictionaries(network: CeusFormer, cache: CaseCache) -> None:
@@ -81,20 +83,17 @@ def _count(members: NDArray[np.intp]) -> str:
 
 
 def _fit_conspicuous(dictionary: FactorDictionary, table: pd.DataFrame, classes: list[int]) -> None:
-    numbers = table.select_dtypes("number")
+    numbers, words = table.select_dtypes("number"), table.select_dtypes(exclude="number").fillna("?")
     standard = ((numbers - numbers.mean()) / numbers.std()).fillna(0)
 
     def describe(members: NDArray[np.intp]) -> str:
-        if numbers.empty:
-            words = [Counter(table[name].iloc[members].fillna("?")).most_common(1)[0][0] for name in table]
-            return f"{_count(members)}: " + "; ".join(f"{name} {word}" for name, word in zip(table, words, strict=True))
-        striking = standard.iloc[members].mean().sort_values(key=abs, ascending=False)[:2]
-        return f"{_count(members)}: " + ", ".join(
-            f"{'high' if z > 0 else 'low'} {name}" for name, z in striking.items()
-        )
+        striking = standard.iloc[members].mean().sort_values(key=abs, ascending=False).head(2)
+        traits = [f"{name} {Counter(words[name].iloc[members]).most_common(1)[0][0]}" for name in words]
+        traits += [f"{'high' if score > 0 else 'low'} {name}" for name, score in striking.items()]
+        return f"{_count(members)}: {', '.join(traits)}"
 
     # BrEaST joins several findings in one cell with "&".
-    factors = pd.concat([table[n].fillna("").str.get_dummies("&") for n in table], axis=1) if numbers.empty else numbers
+    factors = pd.concat([standard, *(words[name].str.get_dummies("&") for name in words)], axis=1)
     dictionary.fit(factors.to_numpy(float), classes, describe)
 
 

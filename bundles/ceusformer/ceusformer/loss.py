@@ -13,10 +13,10 @@ class CeusLoss(CaseLoss):
     """Cross-entropy on the diagnosis (BCE, for two classes), and CE + Dice + IoU on each mask that a case has.
 
     Args:
-        label_smoothing: 0 in the paper.
+        label_smoothing: off by default: it crowds the probabilities at two values, and so blurs their ranking.
     """
 
-    def __init__(self, label_smoothing: float = 0.05) -> None:
+    def __init__(self, label_smoothing: float = 0.0) -> None:
         super().__init__()
         self.label_smoothing = label_smoothing
 

@@ -8,20 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from causal_imaging.cases.case import Case
-from causal_imaging.engines.samples import PLAIN_PICTURE, CaseReader, Opener, Sample, View, as_bytes, channels_first
+from causal_imaging.engines.samples import CaseReader, Opener, Sample, View, as_bytes, channels_first
 from causal_imaging.errors import UserError
 from causal_imaging.io.masks import read_mask
 from causal_imaging.io.reader import open_scan
-from causal_imaging.io.scan import Box, Frame, Mask, Scan, ScanHeader
-from causal_imaging.transforms.contrast import ContrastExam, read_exam
+from causal_imaging.io.scan import Scan
+from causal_imaging.transforms.contrast import read_exam
+from ceusformer.halves import half_view, outline_files, outlined_frame
 from ceusformer.modalities import BMODE, CONTRAST, used_modalities
-
-
-def outline_files(case: Case) -> dict[str, tuple[Path, ...]]:
-    """The halves of a side-by-side clip show the same place, so without a still one outline serves both."""
-    if case.image:
-        return {"mask": case.masks, "video_mask": case.video_masks}
-    return {"mask": case.masks or case.video_masks, "video_mask": case.video_masks or case.masks}
 
 
 class ExamReader(CaseReader):
@@ -42,8 +36,9 @@ class ExamReader(CaseReader):
         frame_selection: str = "curve",
         align: bool = True,
         shuffle_frames: bool = False,
+        ultrasound: bool = True,
     ) -> None:
-        super().__init__(ultrasound=True)
+        super().__init__(ultrasound=ultrasound)
         self.classes, self.modalities, self.accept_clips = list(classes), used_modalities(modalities), accept_clips
         self.frames, self.contrast_side, self.frame_selection = frames, contrast_side, frame_selection
         self.align, self.shuffle_frames = align, shuffle_frames
@@ -85,6 +80,7 @@ class ExamReader(CaseReader):
     def _add_clip(self, sample: Sample, case: Case, clip: Scan, outlines: dict[str, tuple[Path, ...]]) -> None:
         if clip.header.frame_count == 1:
             raise UserError(f"The video of {case.name} is a single picture, which shows no change in contrast.")
+        case = replace(case, frame=outlined_frame(case, clip.header, outlines["video_mask"]))
         exam = read_exam(
             clip,
             frames=self.frames,
@@ -100,11 +96,13 @@ class ExamReader(CaseReader):
                     f"{case.name} has contrast only, and these weights were trained with B-mode. Give its picture in a "
                     "table's `image` column or, if the frames hold both, set --contrast_side to left or right."
                 )
-            views["mask"] = _half(exam.bmode, exam.bmode_box, exam, clip.header, case, outlines["mask"])
+            views["mask"] = half_view(exam.bmode, exam.bmode_box, exam, clip.header, case, outlines["mask"])
         if CONTRAST in self.modalities:
             points = np.searchsorted(exam.curve.indices, exam.frame_indices)
             brightest = exam.frames[exam.curve.intensity[points].argmax()]
-            views["video_mask"] = _half(brightest, exam.contrast_box, exam, clip.header, case, outlines["video_mask"])
+            views["video_mask"] = half_view(
+                brightest, exam.contrast_box, exam, clip.header, case, outlines["video_mask"]
+            )
             order = np.arange(self.frames)
             if self.shuffle_frames:
                 np.random.default_rng(zlib.crc32(case.name.encode(errors="replace"))).shuffle(order)
@@ -124,32 +122,3 @@ class ExamReader(CaseReader):
             )
             targets[f"has_{name}"] = np.array(view.truth is not None, dtype=np.float32)
         return targets
-
-
-def _half(frame: Frame, box: Box, exam: ContrastExam, clip: ScanHeader, case: Case, files: tuple[Path, ...]) -> View:
-    """One picture of the clip's frames, as a view of its own."""
-    height, width = frame.shape[:2]
-    regions = (
-        Box(
-            max(r.top - box.top, 0),
-            max(r.left - box.left, 0),
-            min(r.bottom - box.top, height),
-            min(r.right - box.left, width),
-        )
-        for r in clip.regions
-    )
-    inside = tuple(region for region in regions if region.bottom > region.top and region.right > region.left)
-    header = ScanHeader(height, width, pixel_size_mm=clip.pixel_size_mm, regions=inside)
-    truth = _outline(files, header, box, exam, clip) if files else None
-    return View(frame, header, PLAIN_PICTURE, exam.reference, truth, (case.video or case.source, box))
-
-
-def _outline(files: tuple[Path, ...], half: ScanHeader, box: Box, exam: ContrastExam, clip: ScanHeader) -> Mask:
-    """An outline at a half's size, or at the whole frame's, drawn on either half."""
-    try:
-        return read_mask(files, half)
-    except UserError:
-        whole = read_mask(files, clip, frame=exam.reference)
-    halves = [whole[:, *other.slices] for other in (box, exam.contrast_box, exam.bmode_box) if other]
-    fitting = [mask for mask in halves if mask.shape[1:] == (half.height, half.width)]
-    return next((mask for mask in fitting if mask.any()), fitting[0])

@@ -51,9 +51,12 @@ class MamboLoss(CaseLoss):
         probability, present = logits.sigmoid(), (mask.amax((2, 3)) > 0.5).float()
         cross_entropy = F.binary_cross_entropy_with_logits(logits, mask, reduction="none")
         band = sobel_band((mask > 0.5).float(), self.band_width)
+        # With a presence head the pixels learn only where a lesion is, given that there is one. Taught that too,
+        # they fall silent on scanners that they have not met.
+        taught = present if "presence_logits" in outputs else torch.ones_like(present)
         terms = {
-            "bce": cross_entropy.mean(),
-            # On an empty mask Dice has no useful gradient; BCE and the presence head learn from those.
+            "bce": weighted_mean(cross_entropy.mean((2, 3)), taught),
+            # On an empty mask Dice has no useful gradient.
             "dice": weighted_mean(1 - soft_dice(probability, mask), present),
             "boundary": self.boundary_weight * boundary_loss(cross_entropy, probability, band),
         }

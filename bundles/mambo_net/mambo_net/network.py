@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import torch
+from scipy.special import logit
 from torch import Tensor, nn
 
 from causal_imaging.layers import Gaussian
@@ -31,7 +32,8 @@ class MamboNet(CaseNetwork):
         anchor_latent: in training, decode the outline and the picture's style from the latent, so that it cannot
             collapse to a constant.
         borrow_probability: how often a training case is decoded with another case's latent: a draw from P(C) in Eq. 1.
-        presence_head: say whether a structure is there at all, and withhold its mask if not.
+        presence_head: learn whether a structure is there at all.
+        presence_threshold: withhold a mask where that head's probability is lower. 0 never does.
     """
 
     def __init__(
@@ -49,10 +51,12 @@ class MamboNet(CaseNetwork):
         anchor_latent: bool = True,
         borrow_probability: float = 0.25,
         presence_head: bool = True,
+        presence_threshold: float = 0.0,
     ) -> None:
         super().__init__()
         structures = len(labels) if labels else 1
         self.borrow_probability = borrow_probability
+        self.presence_cut = float(logit(presence_threshold)) if presence_threshold else None
         self.encoder = UNeXtEncoder() if encoder == "unext" else Encoder(encoder, pretrained)
         channels = self.encoder.channels
         widths = list(_DECODER_WIDTHS[: len(channels) - 1])
@@ -94,10 +98,10 @@ class MamboNet(CaseNetwork):
 
     def predict(self, image: Tensor, features: list[Tensor], latent: Tensor | None) -> Tensor:
         logits = self._pixel_logits(image, features, latent)
-        if self.presence is None:
+        if self.presence is None or self.presence_cut is None:
             return logits
-        # No pixel is likelier than the structure itself. Unlike a product, the minimum never shrinks a mask.
-        return torch.minimum(logits, self.presence(features[-1])[:, :, None, None])
+        # Unlike a product of the two probabilities, the minimum withholds a mask whole or leaves it as it is.
+        return torch.minimum(logits, self.presence(features[-1])[:, :, None, None] - self.presence_cut)
 
     def _pixel_logits(self, image: Tensor, features: list[Tensor], latent: Tensor | None) -> Tensor:
         return resize_like(self.head(self.decode(image, features, latent)[-1]).float(), image)

@@ -29,6 +29,7 @@ def open_workflow(
         logging.getLogger("monai.bundle.workflows").setLevel(logging.ERROR)
         kind = "train" if config == "train" else "infer"
         workflow = ConfigWorkflow(list(map(str, files)), logging_file=False, workflow_type=kind, **settings)
+        workflow.given_settings = set(settings)  # MONAI keeps no record of which values were overridden
         workflow.initialize()
     return workflow
 

@@ -11,8 +11,9 @@ from causal_imaging.errors import UserError
 
 _SHARED_ENTRIES = ("report.html", "metrics.json", "predictions.csv", "masks")
 _SIDE_FOLDERS = ("video_masks", "curves", "segmentations", "video_segmentations", "prelabels", "video_prelabels")
+_BUNDLE_ENTRIES = ("configs", "models", "docs", "LICENSE")
 _ENTRIES = {
-    "training": (*_SHARED_ENTRIES, "configs", "models", "docs", "split.csv", "curves.csv", "checkpoints", "validation"),
+    "training": (*_SHARED_ENTRIES, *_BUNDLE_ENTRIES, "split.csv", "curves.csv", "checkpoints", "validation"),
     "predictions": (*_SHARED_ENTRIES, *_SIDE_FOLDERS, "subgroups.csv"),
 }
 
@@ -42,19 +43,20 @@ class OutputFolder:
             raise UserError(f"Cannot write to {self.path}: {error.strerror}.") from error
 
     def _protect(self, kind: str, dataset_dir: str | Path | None) -> None:
-        entries = [self.path.resolve() / name for name in _ENTRIES[kind]]
+        folder, marker = self.path.resolve(), self.path / OUTPUT_MARKER
+        earlier = marker.read_text() if marker.is_file() else None
         if dataset_dir is not None:
             data = Path(dataset_dir).resolve()
-            if data == self.path.resolve() or any(data.is_relative_to(entry) for entry in entries):
-                raise UserError(f"Writing to {self.path} would write among the inputs. Choose another --output_dir.")
-        if kind == "training" and (self.path / WEIGHTS).exists():
+            # Masks written beside the scans would be taken for their truth, and a marked folder is no longer searched.
+            is_data = earlier is None and folder.is_relative_to(data) and any(folder.glob("[!.]*"))
+            if is_data or data.is_relative_to(folder):
+                raise UserError(f"Writing to {self.path} would write among the inputs. Choose a new --output_dir.")
+        if kind == "training" and (folder / WEIGHTS).exists():
             raise UserError(f"{self.path} already holds a finished run. Choose another --output_dir, or delete it.")
-        marker = self.path / OUTPUT_MARKER
-        if not (marker.is_file() and marker.read_text() == kind):
-            for entry in filter(Path.exists, entries):
-                raise UserError(
-                    f"{self.path} already has a '{entry.name}' of another origin. Choose another --output_dir."
-                )
+        if earlier != kind:
+            theirs = _ENTRIES.get(earlier or "", ())
+            for name in filter(lambda name: (folder / name).exists(), (*_ENTRIES[kind], *theirs)):
+                raise UserError(f"{self.path} already has a '{name}' of another origin. Choose another --output_dir.")
 
     def release(self) -> None:
         self._lock.release(force=True)

@@ -2,10 +2,15 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from causal_imaging.cases.duplicates import seen_before
 from causal_imaging.errors import UserError
 from causal_imaging.io.atomic import write_text
 
@@ -19,6 +24,8 @@ class Provenance:
     bundle: the bundle that was trained, such as "mambo_net".
     settings: those that shape the network and its input.
     fingerprints: per split, the hexadecimal fingerprints of the pictures, to recognise them in an evaluation.
+    preprocessing: the names of its components.
+    is_complete: False after fine-tuning from weights whose training cases are not known.
     """
 
     bundle: str
@@ -26,7 +33,12 @@ class Provenance:
     settings: dict[str, Any]
     versions: dict[str, str]
     fingerprints: dict[str, list[str]]
+    preprocessing: list[str] | None = None
+    is_complete: bool = True
     format_version: int = FORMAT_VERSION
+
+    def has_seen(self, fingerprints: Sequence[bytes], split: str) -> NDArray[np.bool_]:
+        return seen_before(fingerprints, [bytes.fromhex(known) for known in self.fingerprints[split]])
 
 
 def require_known_format(version: int, path: Path) -> None:

@@ -54,7 +54,8 @@ class Recipe:
 
     def identity(self) -> dict[str, str]:
         """What must stay the same for a run to be resumed."""
-        return {name: json.dumps(v, sort_keys=True) for name, v in self.train.items() if name not in _FREE_ON_RESUMING}
+        values = self.train | {"ckpt_path": self.fine_tunes}
+        return {name: json.dumps(v, sort_keys=True) for name, v in values.items() if name not in _FREE_ON_RESUMING}
 
     def configs(self) -> dict[str, Config]:
         """By file name: every JSON config of the source bundle, with the model as it was trained."""

@@ -15,6 +15,7 @@ from ignite.engine import Events
 from causal_imaging import __version__
 from causal_imaging.bundle.provenance import FORMAT_VERSION, Provenance, read_provenance, write_provenance
 from causal_imaging.bundle.recipe import Recipe
+from causal_imaging.bundle.settings import component_names
 from causal_imaging.bundle.weights import WEIGHTS, compact_state, serialise, store
 from causal_imaging.cases.case import TRAIN, VALIDATION
 from causal_imaging.cases.cohort import Cohort
@@ -30,6 +31,7 @@ from causal_imaging.io.spreadsheet import write_csv
 from causal_imaging.reports.cards import Cards
 from causal_imaging.reports.training import write_training_report
 from causal_imaging.results.collector import ResultCollector
+from causal_imaging.results.overlap_check import flag_seen_cases
 from causal_imaging.results.scoring import Evaluation, write_tables
 
 logger = logging.getLogger(__name__)
@@ -73,10 +75,14 @@ class RunWriter:
         CaseEvaluator(trainer.state.device, batches, trainer.network, self.inferer, val_handlers=[collector]).run()
         groups = [row["group"] for row in rows if row["split"] == VALIDATION]
         evaluation = Evaluation(collector.results, groups)
-        write_tables(folder / "validation", collector.results, evaluation)
-
         weights = serialise(compact_state(trainer.network))
         provenance = self._provenance(weights, trainer)
+        held_out = [f for f, row in zip(cohort.fingerprints, rows, strict=True) if row["split"] == VALIDATION]
+        for number, warning in enumerate(flag_seen_cases(evaluation, held_out, provenance, [TRAIN]), 1):
+            logger.warning("Validation: %s", warning)
+            self.history.results[f"Warning {number}"] = warning
+        write_tables(folder / "validation", collector.results, evaluation)
+
         self._write_configs(provenance)
         write_training_report(folder, self.recipe, self._facts(trainer), self.history, evaluation, collector.gallery)
         write_provenance(folder / WEIGHTS, provenance)
@@ -98,6 +104,8 @@ class RunWriter:
             versions={"causal-imaging": __version__}
             | {name: version(name) for name in ("monai", "torch", "numpy", "timm")},
             fingerprints={split: sorted(values) for split, values in fingerprints.items()},
+            preprocessing=component_names(self.recipe.train["preprocessing"]),
+            is_complete=earlier.is_complete if earlier else not trainer.ckpt_path,
         )
 
     def _write_configs(self, provenance: Provenance) -> None:
@@ -116,16 +124,13 @@ class RunWriter:
             return f"{diagnoses.total()} ({parts})" if parts else str(diagnoses.total())
 
         encoders = ", ".join(dict.fromkeys(encoder.name for encoder in pretrained_encoders(trainer.network)))
+        start = f"pretrained {encoders}" if encoders else "scratch"
         precision = "bfloat16" if trainer.bfloat16 else "float32"
         return {
             "Training cases": count(TRAIN),
             "Validation cases": count(VALIDATION),
             "Left out": ", ".join(f"{number} {why}" for why, number in self.cohort.left_out.items()) or "none",
-            "Started from": "earlier weights"
-            if trainer.ckpt_path
-            else f"pretrained {encoders}"
-            if encoders
-            else "scratch",
+            "Started from": "earlier weights" if trainer.ckpt_path else start,
             "Parameters": f"{sum(parameter.numel() for parameter in trainer.network.parameters()):,}",
             "Trained on": f"{rank_count()} × {trainer.state.device.type}, in {precision}",
             "Training time": f"{sum(row['seconds'] for row in self.history.rows):.0f} s",

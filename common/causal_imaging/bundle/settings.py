@@ -1,6 +1,7 @@
 """Checks and repairs of a config's settings, before anything runs. MONAI itself accepts any name and value."""
 
 import inspect
+import logging
 import math
 import sys
 from collections.abc import Iterator
@@ -17,6 +18,8 @@ from causal_imaging.bundle.workflow import current_workflow
 from causal_imaging.engines.devices import as_device, join_ranks
 from causal_imaging.errors import UserError, nearest_hint, print_user_errors_as_one_line
 
+logger = logging.getLogger(__name__)
+
 PATH_SETTINGS = ("bundle_root", "dataset_dir", "cases", "output_dir", "ckpt_path")
 TRACKING_KEYS = frozenset(cast(dict, DEFAULT_MLFLOW_SETTINGS["configs"])) - {"output_dir", "evaluator"}
 _MONAI_KEYS = TRACKING_KEYS | {"_meta_", "imports", "initialize", "run", "finalize"}
@@ -28,6 +31,8 @@ _RANGES = {
     "seed": (0, 2**31 - 1),
     "report_cases": (0, 1000),
     "learning_rate": (1e-12, math.inf),
+    "borrow_probability": (0, 1),
+    "presence_threshold": (0, 0.999),
     "validation_fraction": (0, 0.9),
 }
 
@@ -38,15 +43,15 @@ def check_settings(config: str) -> None:
     if from_command_line:
         print_user_errors_as_one_line()
     workflow = current_workflow()
-    parser = workflow.parser
+    parser, typed = workflow.parser, _typed_flags(sys.argv if from_command_line else [])
     declared = declared_settings(workflow, config)
     _refuse_unknown_names(workflow, declared)
     for name in declared.keys() & parser.get().keys():
         if name in PATH_SETTINGS:
-            parser[name] = _path(name, parser[name], sys.argv if from_command_line else [])
+            parser[name] = _path(name, parser[name], typed.get(name))
         elif not is_wiring(parser[name]):
             parser[name] = _checked(name, parser[name], declared[name])
-    _adopt_settings_of_weights(parser, declared)
+    _adopt_settings_of_weights(parser, declared, {*typed, *vars(workflow).get("given_settings", ())})
     plain = {
         name: parser[name] for name in declared.keys() - PATH_SETTINGS if name in parser and not is_wiring(parser[name])
     }
@@ -74,6 +79,11 @@ def referenced_names(value: Any) -> set[str]:
     if isinstance(value, str):
         return {ReferenceResolver.split_id(name)[0] for name in ReferenceResolver.match_refs_pattern(value)}
     return {name for child in _children(value) for name in referenced_names(child)}
+
+
+def component_names(value: Any) -> list[str]:
+    own = [str(value["_target_"])] if ConfigComponent.is_instantiable(value) else []
+    return own + [name for child in _children(value) for name in component_names(child)]
 
 
 def _children(value: Any) -> Iterator[Any]:
@@ -104,17 +114,22 @@ def _refuse_unknown_arguments(value: Any) -> None:
         _refuse_unknown_arguments(child)
 
 
-def _path(name: str, value: Any, arguments: list[str]) -> Any:
+def _typed_flags(arguments: list[str]) -> dict[str, str]:
+    flags = {}
+    for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
+        flag, equals, attached = argument.partition("=")
+        if flag.startswith("--"):
+            flags[flag[2:].replace("-", "_")] = attached if equals else following
+    return flags
+
+
+def _path(name: str, value: Any, typed: str | None) -> Any:
     """The path as it was typed: Fire reads `2024_01` as a number and cuts at `#`, and MONAI turns `#` into `::`."""
     if value is None or is_wiring(value):
         return value
     if isinstance(value, bool):
         raise UserError(f"--{name} needs a path.")
-    text = str(value).replace("::", "#")
-    for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
-        flag, equals, attached = argument.partition("=")
-        if flag.startswith("--") and flag[2:].replace("-", "_") == name:
-            text = attached if equals else following
+    text = str(value).replace("::", "#") if typed is None else typed
     if text in ("null", ""):
         return None
     path = Path(text).expanduser()
@@ -150,11 +165,17 @@ def _checked(name: str, value: Any, default: Any) -> Any:
     return value
 
 
-def _adopt_settings_of_weights(parser: ConfigParser, declared: dict[str, Any]) -> None:
+def _adopt_settings_of_weights(parser: ConfigParser, declared: dict[str, Any], given: set[str]) -> None:
     """Weights given by `ckpt_path` bring the settings that they were trained with, unless the user set others."""
     weights = parser.get("ckpt_path")
     provenance = read_provenance(Path(weights)) if weights and not is_wiring(weights) else None
-    if provenance and provenance.bundle == parser.get("_meta_::bundle"):
-        for name, value in provenance.settings.items():
-            if name in declared and parser[name] == declared[name]:
-                parser[name] = value
+    if not provenance or provenance.bundle != parser.get("_meta_::bundle"):
+        return
+    if "train" in declared:
+        given = given | {*_LEARNED_SWITCHES, "modalities"}  # when fine-tuning, the new data decides these
+    elif provenance.preprocessing not in (None, component_names(parser["preprocessing"])):
+        raise UserError(f"{weights} was trained with other preprocessing. Use the configs of the run that made it.")
+    unset = [name for name in provenance.settings if name in declared.keys() - given and parser[name] == declared[name]]
+    if adopted := {name: provenance.settings[name] for name in unset if provenance.settings[name] != parser[name]}:
+        logger.info("From the weights: %s.", ", ".join(f"{name} {value}" for name, value in adopted.items()))
+        parser.update(adopted)

@@ -14,6 +14,7 @@ from causal_imaging.cases.duplicates import SIGNATURE_LENGTH, near_duplicates
 from causal_imaging.cases.find import FoundCases
 from causal_imaging.cases.inspection import Inspection
 from causal_imaging.cases.splits import Numbers, linked_groups, patient_links
+from causal_imaging.cases.table_rows import table_row
 
 _SIDES = (TRAIN, VALIDATION, TEST)
 _WARNINGS = {
@@ -142,19 +143,7 @@ def _sizes(readable: Sequence[tuple[Case, Inspection]]) -> dict[str, dict[str, f
 
 
 def _row(case: Case, seen: Inspection, group: str, root: Path) -> dict[str, object]:
-    def cell(*paths: Path | None) -> str:
-        return "|".join(Path(os.path.relpath(path, root)).as_posix() for path in paths if path)
-
-    return {
-        "image": cell(case.image),
-        "mask": cell(*case.masks),
-        "video": cell(case.video),
-        "video_mask": cell(*case.video_masks),
-        "frame": case.frame,
-        "pixel_size_mm": case.pixel_size_mm,
-        "diagnosis": case.diagnosis,
-        "group": group,
-        "split": case.split,
+    return table_row(case, root, group) | {
         "colour_doppler": "yes" if seen.has_colour_doppler else "no",
         "two_views": "yes" if seen.has_two_views else "no",
     }

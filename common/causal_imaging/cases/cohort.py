@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from causal_imaging.bundle.config_text import as_typed
+from causal_imaging.bundle.provenance import read_provenance
 from causal_imaging.cases.case import NORMAL, TRAIN, VALIDATION, Case
 from causal_imaging.cases.duplicates import Signatures, case_signatures, fingerprint
 from causal_imaging.cases.find import FoundCases, find_cases
@@ -30,6 +32,7 @@ class Cohort:
     Args:
         target: what the bundle learns. For "diagnosis", clips are contrast exams, and cases that are normal or have no
             diagnosis are left out of training and evaluation. For "mask", training leaves out cases with no outline.
+        ckpt_path: weights to fine-tune from. What they were trained on is not held out for validation.
     """
 
     def __init__(
@@ -43,10 +46,12 @@ class Cohort:
         split: str | None = None,
         validation_fraction: float = 0.1,
         seed: int = 0,
+        ckpt_path: str | Path | None = None,
     ) -> None:
         self.dataset_dir, self.purpose, self.target, self.split = dataset_dir, purpose, target, split
         self._table, self._columns, self._diagnoses = cases, as_typed(columns), as_typed(diagnoses)
         self._validation_fraction, self._seed = validation_fraction, seed
+        self._ckpt_path = ckpt_path
         self.left_out: Counter[str] = Counter()
 
     @cached_property
@@ -104,7 +109,17 @@ class Cohort:
     @cached_property
     def assigned(self) -> list[Case]:
         """The cases, each marked for training or validation."""
-        return self.cases and split_for_training(self.cases, self.groups, self._validation_fraction, self._seed)
+        cases, free = self.cases, np.ones(len(self.cases), dtype=bool)
+        earlier = read_provenance(Path(self._ckpt_path)) if self._ckpt_path and cases else None
+        if earlier and not any(case.split == VALIDATION for case in cases):
+            free = ~np.isin(self.groups, self.groups[earlier.has_seen(self.fingerprints, TRAIN)])
+        assigned = [replace(case, split=TRAIN) for case in cases]
+        if len(places := np.flatnonzero(free)):
+            fraction = min(0.9, self._validation_fraction * (len(cases) / len(places)))
+            split = split_for_training([cases[place] for place in places], self.groups[places], fraction, self._seed)
+            for place, case in zip(places, split, strict=True):
+                assigned[place] = case
+        return assigned
 
     @property
     def training(self) -> list[Case]:

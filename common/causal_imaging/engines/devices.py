@@ -3,6 +3,7 @@
 import atexit
 import logging
 import os
+import re
 import sys
 from datetime import timedelta
 from typing import TypeVar
@@ -25,11 +26,10 @@ def default_device() -> torch.device:
 
 def as_device(device: torch.device | str) -> torch.device:
     """Plain "cuda" means this rank's GPU."""
-    try:
-        device = torch.device(device)
-    except RuntimeError:
-        raise UserError(f"The setting 'device' must be cpu, cuda or cuda:N, not '{device}'.") from None
-    if device.type != "cuda":
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", str(device)):
+        raise UserError(f"The setting 'device' must be cpu, cuda or cuda:N, not '{device}'.")
+    device = torch.device(device)
+    if device.type == "cpu":
         return device
     index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
     if index >= torch.cuda.device_count():
@@ -48,7 +48,7 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     """Whether the hardware computes in bfloat16 itself. Emulated, it is slower than single precision."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 def join_ranks(device: str | None) -> None:

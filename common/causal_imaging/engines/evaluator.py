@@ -68,7 +68,7 @@ def predict_samples(
 
 
 class CaseEvaluator(SupervisedEvaluator):
-    """Predicts in single precision, so that a scan's result does not depend on the hardware or on its batch.
+    """Predicts without autocast, so that a scan's result hardly depends on the hardware or on its batch.
 
     Its output is a list of samples for `SampleBatches`, and one dictionary of tensors for cached batches.
     """

@@ -13,15 +13,16 @@ def pretrained_encoders(network: nn.Module) -> list[Encoder]:
     return [module for module in network.modules() if isinstance(module, Encoder) and module.pretrained]
 
 
-def parameter_groups(network: nn.Module, learning_rate: float, pretrained_factor: float = 0.2) -> list[dict[str, Any]]:
-    """Pretrained encoders learn more slowly than the rest, and biases and norms are spared weight decay."""
+def parameter_groups(network: nn.Module, pretrained_factor: float = 0.2) -> list[dict[str, Any]]:
+    """Pretrained encoders learn more slowly than the rest, and biases and norms are spared weight decay.
+
+    The trainer multiplies the optimiser's learning rate by each group's `rate_factor`.
+    """
     pretrained = {parameter for encoder in pretrained_encoders(network) for parameter in encoder.parameters()}
     groups: dict[tuple[bool, bool], dict[str, Any]] = {}
     for parameter in network.parameters():
         is_slow, decays = parameter in pretrained, parameter.ndim > 1
-        options = {"lr": learning_rate * (pretrained_factor if is_slow else 1)} | (
-            {} if decays else {"weight_decay": 0}
-        )
+        options = {"rate_factor": pretrained_factor if is_slow else 1} | ({} if decays else {"weight_decay": 0})
         groups.setdefault((is_slow, decays), {"params": [], **options})["params"].append(parameter)
     return list(groups.values())
 

@@ -69,7 +69,7 @@ class CaseReader(ABC):
         if self.ultrasound and scan.header.modality in _OTHER_MODALITIES:
             raise UserError(
                 f"{case.name} is a {scan.header.modality} scan, and these weights are for ultrasound. "
-                f"Train on {scan.header.modality} scans, or set --ultrasound false."
+                "To use or train on it all the same, set --ultrasound false."
             )
         return scan
 

@@ -76,9 +76,11 @@ class CapturedStep:
         self.graph: torch.cuda.CUDAGraph | None = None
         self._calls, self._given_up = 0, False
         self._stream = torch.cuda.Stream()
+        self._rates = [group["lr"] for group in step.optimizer.param_groups]
 
     def __call__(self, batch: Tensors) -> Tensors:
         self._calls += 1
+        self._keep_rates_on_device()
         if self._calls <= _WARM_UP_STEPS:
             return self._warm_up(batch)
         if self.graph is None and not self._given_up:
@@ -89,6 +91,12 @@ class CapturedStep:
             self._inputs[key].copy_(value)
         self.graph.replay()
         return {name: term.clone() for name, term in self._outputs.items()}
+
+    def _keep_rates_on_device(self) -> None:
+        """The graph reads these very tensors, and ignite's schedulers put a number in their place."""
+        for group, rate in zip(self.step.optimizer.param_groups, self._rates, strict=True):
+            if group["lr"] is not rate:
+                group["lr"] = rate.fill_(float(group["lr"]))
 
     def _warm_up(self, batch: Tensors) -> Tensors:
         # A failed capture can leave CUDA's generator unusable, so look for host syncs before trying.
@@ -110,11 +118,12 @@ class CapturedStep:
         graph = torch.cuda.CUDAGraph()
         self.step.optimizer.zero_grad(set_to_none=True)
         try:
-            with torch.cuda.graph(graph, stream=self._stream):
+            # A capture that fails does not switch back to the earlier stream by itself.
+            with torch.cuda.stream(self._stream), torch.cuda.graph(graph, stream=self._stream):
                 self._outputs = self.step(self._inputs)
             self.graph = graph
         except RuntimeError as error:
-            self._give_up(str(error).splitlines()[0])
+            self._give_up(str(error.__context__ or error).splitlines()[0])
 
     def _give_up(self, reason: str) -> None:
         self._given_up = True

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from ignite.engine import Engine, Events
 from monai.engines import IterationEvents, SupervisedTrainer
+from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
@@ -77,7 +78,8 @@ class FastTrainer(SupervisedTrainer):
         self.seed, self.ckpt_path, self.resumed = seed, ckpt_path, False
         self.bfloat16 = bfloat16 and has_fast_bfloat16(device)
         self._gradient_limit, self._compile, self._sync_batch_norm = gradient_limit, compile, sync_batch_norm
-        self._base_rates = [float(group["lr"]) for group in optimizer.param_groups]
+        self._base_rates = [float(group["lr"]) * group.get("rate_factor", 1) for group in optimizer.param_groups]
+        self._set_rates(1)
         self._captures = cuda_graph and device.type == "cuda" and self._can_capture()
         self._totals: Tensors = {}
         self.step: Step | None = None
@@ -113,7 +115,7 @@ class FastTrainer(SupervisedTrainer):
         model: Any = BatchLoss(self.network, self.inferer, self.loss_function, self.bfloat16).to(self.state.device)
         if rank_count() > 1:
             if self._sync_batch_norm and on_gpu:
-                model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
+                model = convert_sync_batchnorm(model)  # torch's own would drop the activation in timm's norm layers
             model = DistributedDataParallel(model, find_unused_parameters=True)
         step = EagerStep(torch.compile(model) if self._compile else model, self.optimizer, self._gradient_limit)  # type: ignore[arg-type]
         return CapturedStep(step) if self._captures else step

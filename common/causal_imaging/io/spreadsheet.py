@@ -29,7 +29,7 @@ def _cell(value: object) -> object:
 def write_csv(path: Path, rows: Sequence[Mapping[str, object]], columns: Sequence[str] = ()) -> None:
     """Write `columns`, then any other key of `rows` in the order first seen. Missing values stay empty."""
     headings = list(dict.fromkeys([*columns, *(key for row in rows for key in row)]))
-    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+    with replacing(path) as partial, partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(map(escape_cell, headings))
         writer.writerows([_cell(row.get(heading)) for heading in headings] for row in rows)

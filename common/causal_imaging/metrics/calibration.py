@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, logit, ndtr
+from scipy.stats import rankdata
 
 _PRIOR_VARIANCE = 4.0  # of the log of the scale, and of each bias
 _LOG_SCALE_LIMIT = 9.0
@@ -53,12 +54,15 @@ def choose_threshold(probability: ArrayLike, is_positive: ArrayLike) -> float:
     result is 0.5 if a class has no case, or if the positive cases do not score higher on average.
     """
     scores, is_positive = logit(np.clip(np.asarray(probability, float), 1e-6, 1 - 1e-6)), np.asarray(is_positive, bool)
-    positives, negatives = scores[is_positive], scores[~is_positive]
+    # Smoothing works on ranks, as the ROC curve does. On the scores it would blur a crowd of them across the best cut.
+    ranks = rankdata(scores)
+    positives, negatives = ranks[is_positive], ranks[~is_positive]
     if not (len(positives) and len(negatives) and positives.mean() > negatives.mean() + 1e-9):
         return 0.5
-    bandwidth = 1.06 * scores.std() * len(scores) ** -0.2  # Silverman's rule
+    bandwidth = 1.3 * ranks.std() * len(ranks) ** (-1 / 3)  # the usual rate for smoothing a distribution function
 
     def errors(cut: float) -> float:
         return float(ndtr((cut - positives) / bandwidth).mean() + ndtr((negatives - cut) / bandwidth).mean())
 
-    return float(expit(min(np.linspace(negatives.mean(), positives.mean(), 201), key=errors)))
+    best = min(np.linspace(negatives.mean(), positives.mean(), 201), key=errors)
+    return float(expit(np.interp(best, np.sort(ranks), np.sort(scores))))

@@ -16,8 +16,9 @@ class Encoder(nn.Module):
 
     def __init__(self, name: str, pretrained: bool, in_channels: int = 3) -> None:
         super().__init__()
-        if not timm.is_model(name):
-            raise UserError(f"timm has no encoder named '{name}'. {nearest_hint(name, timm.list_models())}")
+        known = timm.list_pretrained() if "." in name else timm.list_models()
+        if name not in known:
+            raise UserError(f"timm has no encoder named '{name}'. {nearest_hint(name, known)}")
         self.name, self.pretrained, self.in_channels = name, pretrained, in_channels
         self.pyramid: Any = self._create(pretrained=False)
         info: Any = self.pyramid.feature_info

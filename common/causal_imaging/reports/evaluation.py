@@ -47,7 +47,13 @@ def probability_charts(probability: ArrayLike, is_positive: ArrayLike, name: str
     return [
         Chart(f"ROC: {name}", "1 − specificity", "Sensitivity", roc),
         Chart(f"Reliability: {name}", "Stated probability", "Observed share", reliability),
-        Chart(f"Decision curve: {name}", "Threshold", "Net benefit", decisions, (-0.05, np.asarray(is_positive).mean() + 0.05)),
+        Chart(
+            f"Decision curve: {name}",
+            "Threshold",
+            "Net benefit",
+            decisions,
+            (-0.05, np.asarray(is_positive).mean() + 0.05),
+        ),
     ]
 
 

@@ -8,21 +8,17 @@ from typing import Any
 from ignite.engine import Engine, Events
 
 from causal_imaging.bundle.provenance import read_provenance
-from causal_imaging.cases.case import TRAIN, VALIDATION
 from causal_imaging.cases.cohort import Cohort
-from causal_imaging.cases.duplicates import seen_before
 from causal_imaging.engines.devices import is_main_rank
 from causal_imaging.errors import UserError, nearest_hint
-from causal_imaging.metrics.intervals import estimate
-from causal_imaging.metrics.weighted import mean
 from causal_imaging.reports.predictions import write_prediction_report
 from causal_imaging.results.collector import ResultCollector
+from causal_imaging.results.overlap_check import flag_seen_cases
 from causal_imaging.results.scoring import Evaluation, write_tables
 
 logger = logging.getLogger(__name__)
 
 _MOST_SUBGROUPS = 30
-_SEEN = {TRAIN: ("seen_in_training", "trained on"), VALIDATION: ("seen_in_validation", "validated or calibrated on")}
 
 
 class ResultPublisher:
@@ -65,7 +61,7 @@ class ResultPublisher:
         evaluation, warnings = None, []
         if self.cohort.purpose == "evaluating":
             evaluation = Evaluation(results, self.cohort.groups.tolist(), self.subgroups)
-            warnings = self._flag_seen_cases(evaluation)
+            warnings = flag_seen_cases(evaluation, self.cohort.fingerprints, read_provenance(self.ckpt_path))
             evaluator.state.metrics |= {name: estimate.value for name, estimate in evaluation.metrics.items()}
             logger.info("%s", evaluation.headline())
         write_tables(folder, results, evaluation)
@@ -77,22 +73,3 @@ class ResultPublisher:
         if failed:
             rest = f" ({len(failed)} of {len(results)} cases failed; see `error` in predictions.csv.)"
             raise UserError(failed[0]["error"] + rest * (len(results) > 1))
-
-    def _flag_seen_cases(self, evaluation: Evaluation) -> list[str]:
-        provenance = read_provenance(self.ckpt_path)
-        if provenance is None:
-            return [
-                "These weights have no record of their training cases, so an overlap with them cannot be ruled out."
-            ]
-        warnings = []
-        for split, (column, verb) in _SEEN.items():
-            seen = seen_before(self.cohort.fingerprints, [bytes.fromhex(f) for f in provenance.fingerprints[split]])
-            evaluation.metrics |= estimate({column: mean(seen.astype(float))}, evaluation.groups)
-            for result, is_seen in zip(evaluation.results, seen, strict=True):
-                result.row[column] = int(is_seen)
-            if seen.any():
-                warnings.append(
-                    f"The weights were {verb} {seen.sum()} of these {len(seen)} cases, or on close copies of them. "
-                    f"The scores are too optimistic; `{column}` in predictions.csv marks the cases."
-                )
-        return warnings

@@ -8,6 +8,7 @@ from monai.transforms import Transform
 from scipy.special import softmax
 
 from causal_imaging.engines.samples import Sample
+from causal_imaging.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,18 @@ class Diagnosis:
         return columns | {f"probability_{name}": p for name, p in zip(self.classes, self.probabilities, strict=True)}
 
 
+def _names(malignant: str | Sequence[str]) -> set[str]:
+    return {str(name).lower() for name in (malignant if isinstance(malignant, list | tuple) else [malignant])}
+
+
 def malignant_indices(classes: Sequence[str], malignant: str | Sequence[str]) -> tuple[int, ...]:
-    names = {name.lower() for name in ([malignant] if isinstance(malignant, str) else malignant)}
-    return tuple(index for index, name in enumerate(classes) if name in names)
+    return tuple(index for index, name in enumerate(classes) if name in _names(malignant))
+
+
+def check_malignant(classes: Sequence[str], malignant: str | Sequence[str]) -> None:
+    """The default, "malignant", need not be a class: a study of three liver lesions may have no such word."""
+    if _names(malignant) - {"malignant", *classes} or _names(malignant) >= set(classes):
+        raise UserError(f"The setting 'malignant' must name some, but not all, of: {', '.join(classes)}.")
 
 
 class Diagnose(Transform):
@@ -47,6 +57,7 @@ class Diagnose(Transform):
     """
 
     def __init__(self, classes: Sequence[str], malignant: str | Sequence[str] = ("malignant",)) -> None:
+        check_malignant(classes, malignant)
         self.classes, self.malignant = tuple(classes), malignant_indices(classes, malignant)
 
     def __call__(self, data: Sample) -> Sample:

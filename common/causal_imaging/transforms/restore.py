@@ -17,12 +17,13 @@ class RestoreMasks(Transform):
     Args:
         threshold: the probability above which a pixel is lesion.
         smallest_area: specks under this share of the picture are dropped.
+        weakest_peak: so are islands whose highest logit is under this share of the surest island's.
     """
 
-    def __init__(self, threshold: float = 0.5, smallest_area: float = 0.0005) -> None:
+    def __init__(self, threshold: float = 0.5, smallest_area: float = 0.0005, weakest_peak: float = 0.5) -> None:
         if not 0 < threshold < 1:
             raise UserError(f"The setting 'mask_threshold' must lie between 0 and 1, not {threshold}.")
-        self.cut, self.smallest_area = logit(threshold), smallest_area
+        self.cut, self.smallest_area, self.weakest_peak = logit(threshold), smallest_area, weakest_peak
 
     def __call__(self, data: Sample) -> Sample:
         data = dict(data)
@@ -35,13 +36,17 @@ class RestoreMasks(Transform):
             if len(mask) > 1:  # a file of labels holds one structure per pixel
                 mask &= scores.argmax(0) == np.arange(len(mask))[:, None, None]
             data[f"{name}_scores"] = scores
-            data[f"predicted_{name}"] = np.stack([self._without_specks(channel) for channel in mask])
+            data[f"predicted_{name}"] = np.stack(list(map(self._without_specks, mask, scores)))
             data.setdefault("confidence", expected_dice(logits - self.cut))
         return data
 
-    def _without_specks(self, mask: Mask) -> Mask:
-        _, parts, statistics, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
+    def _without_specks(self, mask: Mask, scores: NDArray[np.float32]) -> Mask:
+        count, parts, statistics, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
         keep = statistics[:, cv2.CC_STAT_AREA] >= self.smallest_area * mask.size
+        if count > 2:
+            peaks = np.zeros(count, np.float32)
+            np.maximum.at(peaks, np.asarray(parts, np.int32)[mask], scores[mask] - self.cut)
+            keep &= peaks >= self.weakest_peak * (peaks * keep).max()
         return mask if keep[1:].all() else mask & np.take(keep, np.asarray(parts, np.int32))
 
 

@@ -6,6 +6,7 @@ import logging
 import shutil
 import uuid
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from filelock import FileLock, Timeout
 from causal_imaging.bundle.commands import run_config
 from causal_imaging.bundle.weights import WEIGHTS
 from causal_imaging.cases.case import NORMAL, TEST, Case
+from causal_imaging.cases.table_rows import category_columns, table_row
 from causal_imaging.engines.samples import stream_samples
 from causal_imaging.errors import UserError
 from causal_imaging.io.atomic import write_text
@@ -124,19 +126,10 @@ def _training_mask(model: ServedModel, ledger: Ledger, inputs: Path, case: Case,
 
 def _write_table(path: Path, cases: list[Case], model: ServedModel, data: DataSet) -> Path:
     patients: dict[str, int] = {}  # numbered, since a group may be a hospital's identifier
-    rows = []
+    rows, descriptors = [], category_columns(cases) if model.diagnoses else []
     for case in cases:
-        row = {
-            "image": case.image and data.name_of(case.image),
-            "mask": "|".join(map(str, case.masks)),
-            "frame": case.frame,
-            "pixel_size_mm": case.pixel_size_mm,
-            "diagnosis": case.diagnosis,
-            "group": case.group and f"patient {patients.setdefault(case.group.casefold(), len(patients))}",
-            "split": case.split,
-        }
-        if model.diagnoses and case.video:
-            row |= {"video": data.name_of(case.video), "video_mask": "|".join(map(str, case.video_masks))}
-        rows.append({**case.extra, **row} if model.diagnoses else row)  # descriptors build the dictionaries
+        group = case.group and f"patient {patients.setdefault(case.group.casefold(), len(patients))}"
+        used = case if model.diagnoses else replace(case, video=None, video_masks=())
+        rows.append(table_row(used, data.root, group) | {name: case.extra.get(name) for name in descriptors})
     write_csv(path, rows)
     return path

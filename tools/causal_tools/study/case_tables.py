@@ -1,12 +1,12 @@
 """The case tables that a study hands to the configs, and a digest that tells one data set from another."""
 
 import hashlib
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from causal_imaging.cases.case import Case
+from causal_imaging.cases.table_rows import table_row
 from causal_imaging.io.spreadsheet import write_csv
 
 
@@ -15,33 +15,9 @@ def with_group_codes(cases: Sequence[Case], groups: Iterable[int]) -> list[Case]
     return [replace(case, group=f"g{group}") for case, group in zip(cases, groups, strict=True)]
 
 
-def category_columns(cases: Sequence[Case]) -> list[str]:
-    """The table's other columns whose values patients share. The rest may be IDs, dates or free text."""
-
-    def is_shared(column: str) -> bool:
-        filled = [case for case in cases if case.extra.get(column)]
-        return 0 < 2 * len({case.extra[column] for case in filled}) <= len({case.group for case in filled})
-
-    return list(filter(is_shared, dict.fromkeys(column for case in cases for column in case.extra)))
-
-
 def write_case_table(path: Path, cases: Sequence[Case], root: Path, columns: Sequence[str]) -> None:
     """Write cases that have group codes, with paths from `root`, and these of their other columns."""
-
-    def cell(*files: Path | None) -> str:
-        return " | ".join(Path(os.path.relpath(file, root)).as_posix() for file in files if file)
-
-    rows = [
-        {
-            "image": cell(case.image),
-            "mask": cell(*case.masks),
-            "video": cell(case.video),
-            "video_mask": cell(*case.video_masks),
-            **{name: getattr(case, name) for name in ("frame", "pixel_size_mm", "diagnosis", "group", "split")},
-            **{column: case.extra.get(column) for column in columns},
-        }
-        for case in cases
-    ]
+    rows = [table_row(case, root, case.group) | {name: case.extra.get(name) for name in columns} for case in cases]
     write_csv(path, rows)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from causal_imaging.cases.case import TEST, Case
 from causal_imaging.cases.cohort import Cohort
-from causal_tools.study.case_tables import category_columns
+from causal_imaging.cases.table_rows import category_columns
 from causal_tools.study.design import Design
 from causal_tools.study.figures import flow_diagram
 from causal_tools.study.manuscript import Figure, Section, Table

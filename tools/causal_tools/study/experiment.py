@@ -17,8 +17,9 @@ from causal_imaging.bundle.commands import open_workflow
 from causal_imaging.bundle.settings import PATH_SETTINGS, referenced_names
 from causal_imaging.cases.case import Case
 from causal_imaging.cases.cohort import Cohort
+from causal_imaging.cases.table_rows import category_columns
 from causal_imaging.errors import UserError, plain_user_errors
-from causal_tools.study.case_tables import category_columns, digest, file_digest, with_group_codes
+from causal_tools.study.case_tables import digest, file_digest, with_group_codes
 from causal_tools.study.options import Names, listed
 
 DATA_SETTINGS = ("dataset_dir", "cases", "columns", "diagnoses", "split")

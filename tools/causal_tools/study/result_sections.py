@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from causal_imaging.cases.case import Case
+from causal_imaging.cases.table_rows import category_columns
 from causal_imaging.errors import UserError, nearest_hint
 from causal_imaging.metrics.intervals import Estimate, estimate
 from causal_imaging.reports.evaluation import MEANINGS, evaluation_charts
 from causal_imaging.results.case_output import CaseResult
 from causal_imaging.results.scoring import Evaluation
-from causal_tools.study.case_tables import category_columns
 from causal_tools.study.manuscript import Figure, Section, Table
 from causal_tools.study.options import Names, listed
 from causal_tools.study.outcomes import groups_of, read_results, structure_statistics

@@ -8,8 +8,9 @@ from causal_imaging.bundle.commands import open_workflow
 from causal_imaging.cases.case import TEST, TRAIN
 from causal_imaging.cases.duplicates import case_signatures
 from causal_imaging.cases.splits import leak_groups
+from causal_imaging.cases.table_rows import category_columns
 from causal_imaging.errors import UserError, plain_user_errors
-from causal_tools.study.case_tables import category_columns, with_group_codes, write_case_table
+from causal_tools.study.case_tables import with_group_codes, write_case_table
 from causal_tools.study.design import hold_out
 from causal_tools.study.experiment import require_data
 from causal_tools.study.folder import study_folder
