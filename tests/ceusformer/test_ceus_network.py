@@ -20,6 +20,7 @@ TABLE_5 = [
     {"bacl": False},
     {"facl": False},
     {},
+    {"lesion_pooling": True, "borrow_probability": 0.5},
 ]
 
 
@@ -34,7 +35,7 @@ def batch():
 
 @pytest.mark.parametrize("row", TABLE_5, ids=str)
 def test_in_every_ablation_row_the_diagnosis_reads_both_modalities_and_all_parameters_learn(row, batch):
-    network = CeusFormer(**SMALL, **row, lesion_pooling=False)
+    network = CeusFormer(**SMALL, **row, clip_summary=False)
     inputs = [batch[key].requires_grad_() for key in ("image", "video")]
     outputs = network.forward_cases(batch)
     assert all(g.abs().sum() > 0 for g in torch.autograd.grad(outputs["class_logits"].sum(), inputs, retain_graph=True))

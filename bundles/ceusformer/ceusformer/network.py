@@ -34,9 +34,10 @@ class CeusFormer(CaseNetwork):
         bacl, facl: the back-door and the front-door adjustment in each bridge.
         dictionary_entries: per class, in each dictionary.
         mask_heads: which of "mask" and "video_mask" to predict; those that training has examples of.
+        clip_summary: the diagnosis reads the pooled tokens beside the pooled B-mode features; False in the paper.
         lesion_pooling: the diagnosis also reads both branches' features inside the predicted lesion.
         borrow_probability: how often, in training, each of the pyramid's first two levels takes its channel statistics
-            from a case of another class; 0 in the paper.
+            from a case of another class.
     """
 
     calibration_scale: Tensor
@@ -61,8 +62,9 @@ class CeusFormer(CaseNetwork):
         facl: bool = True,
         dictionary_entries: int = 8,
         mask_heads: Sequence[str] = ("mask", "video_mask"),
-        lesion_pooling: bool = True,
-        borrow_probability: float = 0.5,
+        clip_summary: bool = True,
+        lesion_pooling: bool = False,
+        borrow_probability: float = 0.0,
     ) -> None:
         super().__init__()
         if width % 8 or width % heads:
@@ -87,7 +89,8 @@ class CeusFormer(CaseNetwork):
         has_video_head = "video_mask" in mask_heads and CONTRAST in self.modalities
         self.video_mask_head = _VideoMaskHead(frames * width, patch_size) if has_video_head else None
         # Without Up bridges the contrast branch has no other way to the diagnosis.
-        self.summarise_clip = conv_block(frames * width, width, kernel=1) if lesion_pooling or not up_bridges else None
+        summarises = clip_summary or lesion_pooling or not up_bridges
+        self.summarise_clip = conv_block(frames * width, width, kernel=1) if summarises else None
         pooled = [channels[-1], *[width] * bool(self.summarise_clip)]
         pooled += [channels[-1], channels[-2], width] * lesion_pooling
         self.pooled_norms = nn.ModuleList(nn.LayerNorm(size) for size in pooled)

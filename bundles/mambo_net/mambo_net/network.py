@@ -100,8 +100,8 @@ class MamboNet(CaseNetwork):
         logits = self._pixel_logits(image, features, latent)
         if self.presence is None or self.presence_cut is None:
             return logits
-        # Unlike a product of the two probabilities, the minimum withholds a mask whole or leaves it as it is.
-        return torch.minimum(logits, self.presence(features[-1])[:, :, None, None] - self.presence_cut)
+        margin = self.presence(features[-1])[:, :, None, None] - self.presence_cut
+        return torch.where(margin >= 0, logits, torch.minimum(logits, margin))  # withheld whole, or left as it is
 
     def _pixel_logits(self, image: Tensor, features: list[Tensor], latent: Tensor | None) -> Tensor:
         return resize_like(self.head(self.decode(image, features, latent)[-1]).float(), image)

@@ -89,7 +89,11 @@ def training_text(name: str, config: Config, facts: Mapping[str, str]) -> str:
 
 
 def scoring_text(config: Config) -> str:
-    mirrored = "Predictions were averaged over each picture and its mirror image. " * bool(config.get("flip"))
+    zoom = config.get("mirror_zoom", 1)
+    enlarged = f", enlarged about {zoom:g} times" * (zoom != 1)
+    mirrored = f"Predictions were averaged over each picture and its mirror image{enlarged}. " * bool(
+        config.get("flip")
+    )
     return (
         f"{mirrored}Masks were cut at a probability of {config.get('mask_threshold', 0.5)} and scored at each "
         f"image's own size, a missed lesion counting as Dice 0. {INTERVALS}"
