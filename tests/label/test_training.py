@@ -51,9 +51,9 @@ def test_structures_reach_training_in_the_values_that_the_bundle_was_trained_wit
     labels = {"cyst": 7, "rib": 3}
     bundle = train("mambo_net", tmp_path / "run", dataset_dir=tmp_path / "data", labels=labels, epochs=1)
 
-    _, run = label_and_train(tmp_path, bundle, "a", two_structures(1, 2))
+    options, run = label_and_train(tmp_path, bundle, "a", two_structures(1, 2))
     (row,) = read_rows(f"{run}-inputs/cases.csv")
-    cyst, rib = read_mask([Path(row["mask"])], ScanHeader(48, 64), labels=labels)
+    cyst, rib = read_mask([Path(options.dataset_dir) / row["mask"]], ScanHeader(48, 64), labels=labels)
     assert np.array_equal(cyst, two_structures(1, 0)) and np.array_equal(rib, two_structures(0, 1))
 
 

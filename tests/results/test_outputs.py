@@ -129,7 +129,7 @@ def test_results_are_given_by_a_column_of_the_table(mambo_run, stills, tmp_path)
     assert float(given["estimate"]) == pytest.approx(np.mean([float(dice) for dice in north if dice]), abs=1e-5)
 
 
-def test_nothing_is_written_among_the_inputs_or_over_other_files(mambo_run, scan, tmp_path):
+def test_nothing_is_written_among_the_inputs_or_over_other_files(mambo_run, scan, stills, tmp_path):
     for folder in ("images", "masks"):
         (tmp_path / folder).mkdir()
         Image.fromarray(scan).save(tmp_path / folder / "a.png")
@@ -137,7 +137,7 @@ def test_nothing_is_written_among_the_inputs_or_over_other_files(mambo_run, scan
         (tmp_path, tmp_path, "among the inputs"),
         (tmp_path / "images", tmp_path, "among the inputs"),
         (tmp_path, tmp_path / "images", "among the inputs"),
-        (mambo_run / "validation", tmp_path, "already has a 'masks'"),
+        (stills["dataset_dir"], tmp_path, "already has a 'masks'"),
         (tmp_path / "images", mambo_run, "already has a 'report.html'"),
     ]:
         with pytest.raises(UserError, match=message):

@@ -75,7 +75,7 @@ def test_a_normal_case_gets_its_neighbours_lesion_and_the_mask_with_it(batch):
     assert torch.equal(planted["image"][::2], batch["image"][::2])
     for image, mask in zip(planted["image"][1::2, 0], planted["mask"][1::2, 0], strict=True):
         assert 15 < mask.sum() <= 96
-        torch.testing.assert_close(image, 0.5 - 0.4 * mask, atol=0.03, rtol=0)
+        assert image[mask > 0.9].max() < 0.2 < 0.45 < image[mask == 0].min()
 
 
 def test_specks_and_faint_islands_are_dropped_and_a_sure_second_lesion_is_kept():

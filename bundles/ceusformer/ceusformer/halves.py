@@ -14,7 +14,7 @@ from causal_imaging.transforms.contrast import ContrastExam
 Files = tuple[Path, ...]
 
 # Where the tissue moves less than this share of the picture, an outline fits whichever frame it was drawn on.
-_STILL = 0.02
+_STILL = 0.01
 
 
 def outline_files(case: Case) -> dict[str, Files]:

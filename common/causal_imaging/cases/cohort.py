@@ -32,7 +32,7 @@ class Cohort:
     Args:
         target: what the bundle learns. For "diagnosis", clips are contrast exams, and cases that are normal or have no
             diagnosis are left out of training and evaluation. For "mask", training leaves out cases with no outline.
-        ckpt_path: weights to fine-tune from. What they were trained on is not held out for validation.
+        ckpt_path: weights to fine-tune from. Cases that they have met stay on their side of the split.
     """
 
     def __init__(
@@ -109,17 +109,27 @@ class Cohort:
     @cached_property
     def assigned(self) -> list[Case]:
         """The cases, each marked for training or validation."""
-        cases, free = self.cases, np.ones(len(self.cases), dtype=bool)
-        earlier = read_provenance(Path(self._ckpt_path)) if self._ckpt_path and cases else None
-        if earlier and not any(case.split == VALIDATION for case in cases):
-            free = ~np.isin(self.groups, self.groups[earlier.has_seen(self.fingerprints, TRAIN)])
-        assigned = [replace(case, split=TRAIN) for case in cases]
-        if len(places := np.flatnonzero(free)):
-            fraction = min(0.9, self._validation_fraction * (len(cases) / len(places)))
-            split = split_for_training([cases[place] for place in places], self.groups[places], fraction, self._seed)
-            for place, case in zip(places, split, strict=True):
+        earlier = self._earlier_splits()
+        assigned = [replace(case, split=split) for case, split in zip(self.cases, earlier, strict=True)]
+        if new := [place for place, split in enumerate(earlier) if split is None]:
+            cases = [self.cases[place] for place in new]
+            divided = split_for_training(cases, self.groups[new], self._validation_fraction, self._seed)
+            for place, case in zip(new, divided, strict=True):
                 assigned[place] = case
         return assigned
+
+    def _earlier_splits(self) -> list[str | None]:
+        """When fine-tuning, the side that each case's group was on for the earlier weights; None for a new one."""
+        splits: list[str | None] = [None] * len(self.cases)
+        earlier = read_provenance(Path(self._ckpt_path)) if self._ckpt_path and self.cases else None
+        if earlier and self._validation_fraction and not any(case.split == VALIDATION for case in self.cases):
+            for split in (VALIDATION, TRAIN):
+                met = np.isin(self.groups, self.groups[earlier.has_seen(self.fingerprints, split)])
+                splits = [split if is_met else other for is_met, other in zip(met, splits, strict=True)]
+        # With little else to learn from, the earlier validation cases are divided anew.
+        return (
+            [None if s == VALIDATION else s for s in splits] if 2 * splits.count(VALIDATION) > len(splits) else splits
+        )
 
     @property
     def training(self) -> list[Case]:
