@@ -12,7 +12,7 @@ def table(text):
 
 
 def test_the_training_ratio_is_ours_over_stock(capsys):
-    bench["training"](cases=8, rounds=1, **TINY)
+    bench["training"](pictures=8, rounds=1, **TINY)
     ours, stock, ratio = (float(values[0]) for values in table(capsys.readouterr().out).values())
     assert ratio == pytest.approx(ours / stock, abs=0.01)
 

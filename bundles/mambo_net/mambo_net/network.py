@@ -6,7 +6,7 @@ import torch
 from scipy.special import logit
 from torch import Tensor, nn
 
-from causal_imaging.layers import Gaussian
+from causal_imaging.layers import Gaussian, LatentIntervention
 from causal_imaging.networks.contract import CaseNetwork, Tensors
 from causal_imaging.networks.decoder import pyramid_stages, resize_like
 from causal_imaging.networks.encoder import Encoder, standardise
@@ -62,6 +62,10 @@ class MamboNet(CaseNetwork):
         widths = list(_DECODER_WIDTHS[: len(channels) - 1])
         self.stages, widths = unext_decoder() if encoder == "unext" else (pyramid_stages(channels, widths), widths)
         self.interventions = nn.ModuleList(intervention_type(gsm, cibm)(width, latent_size) for width in widths)
+        for module in self.interventions.modules():
+            # UNeXt has no norm after its last stages, so half-shut gates would shrink the gradient until SGD stalls.
+            if encoder == "unext" and isinstance(module, LatentIntervention):
+                module.start_open()
         self.head = nn.Conv2d(widths[-1], structures, 1)
         self.presence = _PresenceHead(channels[-1], structures) if presence_head else None
 

@@ -19,6 +19,10 @@ class LatentIntervention(nn.Module):
             nn.Linear(2 * channels, channels), nn.GELU(), nn.Linear(channels, channels), nn.Sigmoid()
         )
 
+    def start_open(self) -> None:
+        """Start S near 1 rather than one half."""
+        nn.init.constant_(self.get_parameter("channel_weights.2.bias"), 4)
+
     def mixing_weights(self) -> Tensor:
         return self.mixing_logits.softmax(dim=1)
 

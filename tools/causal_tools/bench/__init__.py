@@ -3,17 +3,17 @@
 from typing import Any
 
 
-def training(bundle: str = "mambo_net", cases: int = 96, rounds: int = 3, **settings: Any) -> None:
+def training(bundle: str = "mambo_net", pictures: int = 96, rounds: int = 3, **settings: Any) -> None:
     """Training images a second, beside the stock MONAI pipeline with the same network, on phantom pictures.
 
     Args:
-        cases: how many pictures an epoch has.
+        pictures: how many an epoch has.
         rounds: timed epochs of each pipeline, taken in turns after one to warm up.
         settings: for the train config, such as --encoder unext or --device cpu.
     """
     from causal_tools.bench.throughput import compare_training
 
-    compare_training(bundle, cases, rounds, settings)
+    compare_training(bundle, pictures, rounds, settings)
 
 
 def scale(bundle: str = "mambo_net", small: int = 1000, large: int = 10000, **settings: Any) -> None:
