@@ -20,7 +20,7 @@ TABLE_5 = [
     {"bacl": False},
     {"facl": False},
     {},
-    {"lesion_pooling": True, "borrow_probability": 0.5},
+    {"borrow_probability": 0},
 ]
 
 

@@ -74,12 +74,11 @@ def test_onnxruntime_gives_the_same_masks_on_real_scans(exported, mambo_run, sha
 
 
 @pytest.mark.parametrize("count", [1, 5])
-def test_any_batch_size_gives_the_mean_of_a_picture_and_its_mirror_image(exported, mambo_run, count):
-    network = causal_imaging.load(mambo_run, device="cpu").network
-    pictures = torch.randint(256, (count, 3, 64, 64), generator=torch.Generator().manual_seed(0))
+def test_any_batch_size_gives_the_answer_of_both_looks(exported, mambo_run, count):
+    predictor = causal_imaging.load(mambo_run, device="cpu")
+    pictures = torch.randint(256, (count, 3, 128, 128), generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
-        mirrored = network(torch.nn.functional.interpolate(pictures.flip(3) / 255, 96, mode="bilinear")).flip(3)
-        expected = (network(pictures / 255) + torch.nn.functional.interpolate(mirrored, 64, mode="bilinear")) / 2
+        expected = predictor.inferer(pictures / 255, predictor.network)["mask_logits"]
     for outputs in outputs_of(exported, {"image": pictures}):
         assert outputs["mask_logits"] == pytest.approx(expected.numpy(), abs=1e-3)
 
@@ -113,7 +112,7 @@ def test_the_files_hold_no_path_of_this_machine(exported):
 def test_a_network_that_a_trace_would_get_wrong_is_refused(mambo_run, tmp_path, monkeypatch):
     from mambo_net import MamboNet
 
-    monkeypatch.setattr(MamboNet, "forward", lambda self, image: image[:, :1] * len(image))
+    monkeypatch.setattr(MamboNet, "predict", lambda self, image, *_: image[:, :1] * len(image))
     with pytest.raises(UserError, match="differ from PyTorch"):
         export(mambo_run, tmp_path / "export", "torchscript")
     assert not (tmp_path / "export").exists()

@@ -48,7 +48,7 @@ def test_channel_groups_shift_by_minus_two_to_two():
         {"cibm": False},
         {"gsm": False, "cibm": False},
         {"encoder": "unext", "latent_size": 16},
-        {"prior_encoder": "test_resnet", "posterior_encoder": "test_convnext"},
+        {"prior_encoder": "test_resnet", "posterior_encoder": "test_convnext", "posterior_pretrained": False},
     ],
     ids=str,
 )
@@ -57,6 +57,12 @@ def test_every_parameter_of_every_ablation_learns(settings, batch):
     sum(MamboLoss(free_bits=0)(network.forward_cases(batch), batch).values()).backward()
     assert [name for name, parameter in network.named_parameters() if parameter.grad is None] == []
     assert len(network.interventions) == len(network.stages)
+
+
+def test_only_a_pretrained_encoders_depthwise_filters_are_frozen():
+    parameters = dict(MamboNet("test_convnext").named_parameters())
+    frozen = {name for name, parameter in parameters.items() if not parameter.requires_grad}
+    assert frozen == {name for name in parameters if name.endswith("conv_dw.weight")} != set()
 
 
 def test_prediction_is_deterministic_and_sampling_the_prior_differs_from_it(batch):

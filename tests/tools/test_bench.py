@@ -1,9 +1,14 @@
 """The benchmarks run and their tables add up. No test asserts a speed."""
 
-import pytest
-from tests.running import TINY
+from pathlib import Path
 
+import pytest
+from tests.running import TINY, read_metrics, run
+
+from causal_imaging.errors import UserError
 from causal_tools.bench import bench
+from causal_tools.bench.peers import within_budget
+from causal_tools.bench.race_tables import Entrant, Speeds, accuracy_table, speed_table
 
 
 def table(text):
@@ -22,3 +27,53 @@ def test_the_cost_is_measured_on_both_modalities(capsys):
     printed = capsys.readouterr().out
     assert "image 3×64×64, video 7×3×64×64" in printed
     assert "training step of 8" in table(printed)
+
+
+def entrant(title, seconds, dice, speeds=None):
+    return Entrant(title, Path(), seconds, 100, 2 * seconds, [{"dice": dice}] * 4, speeds)
+
+
+def test_a_peer_is_set_against_our_first_run_that_reaches_its_dice():
+    ours = [entrant("short", 10, 0.5), entrant("middle", 20, 0.7), entrant("long", 80, 0.8)]
+    rows = table(accuracy_table(ours, [entrant("behind", 300, 0.6), entrant("ahead", 300, 0.9)], range(4)))
+    assert rows["behind"][-2:] == ["0.200 (0.200 to 0.200)", "15.0×"]
+    assert rows["ahead"][-1] == "not reached"
+
+
+def test_speeds_are_ratios_to_ours_and_a_further_file_leaves_out_start_up():
+    ours, peer = entrant("ours", 4, 1, Speeds(6, 20)), entrant("peer", 6, 1, Speeds(3, 50))
+    assert table(speed_table(ours, [peer], 101))["peer"] == [
+        "3.0 s (0.5×)",
+        "12.0 s (1.5×)",
+        "90 ms (4.5×)",
+        "50 ms (2.5×)",
+    ]
+
+
+def test_a_peer_with_no_time_still_takes_one_step():
+    assert list(within_budget("abc", 1e-12)) == [("a", 0)]
+
+
+def test_a_race_scores_our_masks_as_the_evaluate_config_does(stills, tmp_path):
+    settings = TINY | {"epochs": 1, "learning_rate": 0.01}
+    bench["race"](output_dir=tmp_path, peers="stock", seconds=1, label=False, **stills, **settings)
+    rows = table((tmp_path / "results.md").read_text().split("\n\n")[1])
+    dice = read_metrics(run(tmp_path / "ours_1", "evaluate", tmp_path / "scores", **stills))["dice"]["value"]
+    assert dice > 0 and rows["ours, 1 epoch"][2].startswith(f"{dice:.3f}")
+    assert int(rows["stock MONAI, our network"][1].replace(",", "")) > 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"peers": "stok"}, "Did you mean 'stock'"),
+        ({"seconds": 0}, "--seconds must be a positive number"),
+        ({"bundle": "ceusformer"}, "outlines one structure"),
+        ({"cases": None}, "no outlined `test` cases"),
+    ],
+    ids=["peer", "seconds", "bundle", "split"],
+)
+def test_a_race_that_cannot_be_run_is_refused_before_it_writes(settings, message, stills, tmp_path):
+    with pytest.raises(UserError, match=message):
+        bench["race"](output_dir=tmp_path / "race", **{"peers": "stock"} | stills | settings)
+    assert not (tmp_path / "race").exists()

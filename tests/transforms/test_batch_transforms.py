@@ -31,6 +31,18 @@ def test_with_no_ranges_a_case_is_kept_or_mirrored_exactly(batch):
     assert (kept ^ mirrored).all() and kept.any() and mirrored.any()
 
 
+def test_close_ups_follow_each_pictures_own_mask_and_spare_cases_without_an_outline(batch):
+    batch |= {key: batch[key].roll(16, -1) for key in ("video", "video_mask")}
+    batch["has_mask"] = batch["has_video_mask"] = (torch.arange(16) < 12).float()
+    moved = RandomAffine(0, 0, 0, 0, flip_horizontal=False, image_size=16, close_up=True)(batch)
+    assert moved["video"].shape == (16, 2, 3, 16, 16)
+    torch.testing.assert_close(moved["image"][:, :1], moved["mask"])
+    torch.testing.assert_close(moved["video"][:, 0, :1], moved["video_mask"])
+    for name in ("mask", "video_mask"):
+        is_close = moved[name].mean((1, 2, 3)) > 1.01 * batch[name].mean()
+        assert 0 < is_close[:12].sum() < 12 and not is_close[12:].any()
+
+
 def test_scanner_and_caliper_changes_stay_in_range_and_leave_masks_alone(batch):
     changed = Augmentation([RandomScanner(), RandomCalipers(probability=1)])(batch)
     assert torch.equal(changed["mask"], batch["mask"])

@@ -19,7 +19,7 @@ SUBCOMMANDS = {
     "pack": "zip a bundle for `python -m monai.bundle download`",
     "export": "write a bundle's network as ONNX and TorchScript",
     "label": "start a MONAI Label server on loopback",
-    "bench": "benchmarks: training (beside stock MONAI), scale, cost",
+    "bench": "benchmarks: race (beside nnU-Net, smp and stock MONAI), training, scale, clip, cost",
 }
 _TEXT_SETTINGS = (
     "dataset_dir",

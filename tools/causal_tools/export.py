@@ -21,6 +21,7 @@ from causal_imaging.io.atomic import write_text
 from causal_imaging.networks.contract import Tensors, example_batch
 from causal_imaging.networks.tracing import quiet_tracing, trace
 from causal_imaging.predictor import Predictor
+from causal_imaging.transforms.windows import CLOSE_UP_DETAIL
 from causal_tools.export_description import describe
 
 logger = logging.getLogger(__name__)
@@ -85,7 +86,7 @@ _FORMATS = {"onnx": ("model.onnx", _as_onnx), "torchscript": ("model.ts", _as_to
 
 @torch.no_grad()
 def export(bundle: str, output_dir: str, formats: str | Sequence[str] = "onnx,torchscript", **settings: Any) -> None:
-    """Write a bundle's network, with its flip averaging and calibration, and description.json on how to use it.
+    """Write a bundle's network, with its second look and calibration, and description.json on how to use it.
 
     Args:
         bundle: an installed bundle's name, or a bundle's folder.
@@ -101,7 +102,8 @@ def export(bundle: str, output_dir: str, formats: str | Sequence[str] = "onnx,to
         require_extra("onnx", "export")
         require_extra("onnxruntime", "export")
     predictor = Predictor(bundle_folder(bundle), **settings | {"device": "cpu"})
-    network, size = predictor.network.to(memory_format=torch.contiguous_format), predictor.workflow.parser["image_size"]
+    network, parser = predictor.network.to(memory_format=torch.contiguous_format), predictor.workflow.parser
+    size = parser["image_size"] * (CLOSE_UP_DETAIL if parser.get("close_up") else 1)
     traced_on, checked_on = example_batch(network, size, 2), example_batch(network, size, 3)
     model = WholeModel(predictor, list(traced_on)).eval()
     expected = model.named_outputs(checked_on)

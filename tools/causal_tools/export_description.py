@@ -31,6 +31,7 @@ def describe(predictor: Predictor, inputs: Tensors, outputs: Tensors) -> dict[st
         "inputs": _shapes(inputs),
         "outputs": _shapes(outputs),
         "flip_averaging": getattr(predictor.inferer, "flip", None),
+        "close_up": getattr(predictor.inferer, "close_up", None),
         "structures": list(predictor.reader.labels or ["lesion"]),
         "reader": {name: value for name, value in vars(predictor.reader).items() if isinstance(value, int | str)},
         **{name: value for _, settings in (*before, *after) for name, value in settings.items()},
@@ -54,7 +55,7 @@ def _step(transform: object) -> tuple[str, dict[str, Any]]:
         return (
             "If `greyscale`, turn `image` grey (OpenCV's RGB2GRAY) and repeat it in three channels. Stretch it to "
             "`image_size` squared with cv2.resize: INTER_AREA if it has more pixels than that, else INTER_LINEAR.",
-            {"image_size": transform.image_size, "greyscale": bool(transform.greyscale)},
+            {"image_size": transform.size, "greyscale": bool(transform.greyscale)},
         )
     if type(transform) is RestoreMasks:
         return (

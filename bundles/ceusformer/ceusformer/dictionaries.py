@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from causal_imaging.cases.case import Case
 from causal_imaging.engines.cache import CachedBatches, CaseCache
 from causal_imaging.engines.history import History
+from causal_imaging.engines.inferer import CaseInferer
 from causal_imaging.engines.trainer import FastTrainer
 from causal_imaging.errors import UserError
 from causal_imaging.layers import FactorDictionary
@@ -42,14 +43,14 @@ def descriptor_table(cases: Sequence[Case], modality: str) -> pd.DataFrame:
     return table.assign(**{name: numbers[name] for name in table if numbers[name].count() == table[name].count()})
 
 
-def build_dictionaries(network: CeusFormer, cache: CaseCache) -> None:
+def build_dictionaries(network: CeusFormer, cache: CaseCache, inferer: CaseInferer) -> None:
     """Fill the network's dictionaries from the cached cases. Texture comes from the encoder as it stands."""
     if lacking := set(network.classes) - {case.diagnosis for case in cache.cases}:
         raise UserError(f"No training case is '{min(lacking)}'. Each of {', '.join(network.classes)} needs some.")
     factors: dict[tuple[str, str], list[Any]] = defaultdict(list)
     classes: list[int] = []
     with eval_mode(network):
-        for batch in CachedBatches(cache, 32):
+        for batch in map(inferer.whole_view, CachedBatches(cache, 32)):
             classes += batch["class_index"].tolist()
             for modality in network.modalities:
                 measures, subtle = (
@@ -110,7 +111,7 @@ class DictionaryBuilder:
     def _build(self, trainer: FastTrainer, network: CeusFormer) -> None:
         cache = trainer.batches.dataset
         if not trainer.resumed:
-            build_dictionaries(network, cache)
+            build_dictionaries(network, cache, trainer.inferer)
         for modality in network.modalities:
             columns = ", ".join(descriptor_table(cache.cases, modality).columns)
             source = f"the table's columns {columns}" if columns else "measures of the lesion"

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from causal_imaging.errors import UserError
@@ -11,7 +10,6 @@ from causal_imaging.layers.borrowing import borrow_statistics, draw_donors
 from causal_imaging.networks.contract import CaseNetwork, Tensors
 from causal_imaging.networks.decoder import conv_block, pyramid_stages, resize_like
 from causal_imaging.networks.encoder import Encoder, standardise
-from causal_imaging.networks.tracing import branches_on_size
 from ceusformer.bridges import Adjustment, Dictionaries, DownBridge, UpBridge
 from ceusformer.modalities import BMODE, CONTRAST, used_modalities
 from ceusformer.transformer import ClipEmbedding, ContrastBlock, stack_frames
@@ -35,7 +33,6 @@ class CeusFormer(CaseNetwork):
         dictionary_entries: per class, in each dictionary.
         mask_heads: which of "mask" and "video_mask" to predict; those that training has examples of.
         clip_summary: the diagnosis reads the pooled tokens beside the pooled B-mode features; False in the paper.
-        lesion_pooling: the diagnosis also reads both branches' features inside the predicted lesion.
         borrow_probability: how often, in training, each of the pyramid's first two levels takes its channel statistics
             from a case of another class.
     """
@@ -63,13 +60,12 @@ class CeusFormer(CaseNetwork):
         dictionary_entries: int = 8,
         mask_heads: Sequence[str] = ("mask", "video_mask"),
         clip_summary: bool = True,
-        lesion_pooling: bool = False,
-        borrow_probability: float = 0.0,
+        borrow_probability: float = 0.5,
     ) -> None:
         super().__init__()
         if width % 8 or width % heads:
             raise UserError(f"The setting 'width' ({width}) must be a multiple of 8 and of 'heads' ({heads}).")
-        self.classes, self.modalities, self.lesion_pooling = tuple(classes), used_modalities(modalities), lesion_pooling
+        self.classes, self.modalities = tuple(classes), used_modalities(modalities)
         self.borrow_probability = borrow_probability
         frames = frames if CONTRAST in self.modalities else 1
         self.encoder = Encoder(encoder, pretrained)
@@ -89,12 +85,12 @@ class CeusFormer(CaseNetwork):
         has_video_head = "video_mask" in mask_heads and CONTRAST in self.modalities
         self.video_mask_head = _VideoMaskHead(frames * width, patch_size) if has_video_head else None
         # Without Up bridges the contrast branch has no other way to the diagnosis.
-        summarises = clip_summary or lesion_pooling or not up_bridges
+        summarises = clip_summary or not up_bridges
         self.summarise_clip = conv_block(frames * width, width, kernel=1) if summarises else None
         pooled = [channels[-1], *[width] * bool(self.summarise_clip)]
-        pooled += [channels[-1], channels[-2], width] * lesion_pooling
         self.pooled_norms = nn.ModuleList(nn.LayerNorm(size) for size in pooled)
         self.classify = nn.Sequential(nn.Dropout(0.2), nn.Linear(sum(pooled), len(classes)))
+        nn.init.normal_(self.get_parameter("classify.1.weight"), std=1e-3)  # random logits would disturb the encoder
 
         self.register_buffer("calibration_scale", torch.ones(()))
         self.register_buffer("calibration_bias", torch.zeros(len(classes)))
@@ -119,7 +115,7 @@ class CeusFormer(CaseNetwork):
             masks["mask_logits"] = self.mask_head(features).float()
         if self.video_mask_head:
             masks["video_mask_logits"] = self.video_mask_head(tokens).float()
-        logits = self._diagnose(features, tokens, masks).float() * self.calibration_scale + self.calibration_bias
+        logits = self._diagnose(features, tokens).float() * self.calibration_scale + self.calibration_bias
         outputs = {name: resize_like(mask, image) for name, mask in masks.items()}
         return outputs | {"class_logits": logits, "threshold": self.threshold.expand(logits.shape[0])}
 
@@ -150,30 +146,10 @@ class CeusFormer(CaseNetwork):
             )
         return features, tokens
 
-    def _diagnose(self, features: list[Tensor], tokens: Tensor, masks: Tensors) -> Tensor:
+    def _diagnose(self, features: list[Tensor], tokens: Tensor) -> Tensor:
         maps = [features[-1], *([self.summarise_clip(stack_frames(tokens))] if self.summarise_clip else [])]
         pooled = [feature_map.mean((2, 3)) for feature_map in maps]
-        if self.lesion_pooling:
-            outlines: list[Tensor | None] = [*masks.values()] or [None]
-            pooled += [
-                _inside(features[-1], outlines[0]),
-                _inside(features[-2], outlines[0]),
-                _inside(maps[1], outlines[-1]),
-            ]
         return self.classify(torch.cat([norm(x) for norm, x in zip(self.pooled_norms, pooled, strict=True)], dim=1))
-
-
-def _inside(features: Tensor, mask_logits: Tensor | None) -> Tensor:
-    """The mean of the features over the predicted lesion; with no outline, their maximum."""
-    if mask_logits is None:
-        return features.amax((2, 3))
-    weights = resize_like(_pooled_towards(mask_logits.detach().sigmoid(), features), features) + 1e-3
-    return (features * weights).sum((2, 3)) / weights.sum((2, 3))
-
-
-@branches_on_size
-def _pooled_towards(lesion: Tensor, features: Tensor) -> Tensor:
-    return F.avg_pool2d(lesion, max(1, int(lesion.shape[2]) // int(features.shape[2])))
 
 
 class _MaskDecoder(nn.Module):

@@ -76,8 +76,8 @@ class ExamCards(Cards):
         network = self.network
         if not isinstance(network, CeusFormer):
             return ()
-        notes = []
-        for (modality, kind), shares in attended_entries(network, self.inputs(sample)).items():
+        notes, inputs = [], self.inferer.whole_view(self.inputs(sample))
+        for (modality, kind), shares in attended_entries(network, inputs).items():
             descriptions = getattr(network.dictionaries[modality], kind).descriptions()
             per_class = len(descriptions) // len(network.classes)
             entries = [

@@ -6,5 +6,6 @@ Stored configs name these components, so they keep their names and arguments.
 from mambo_net.latent_health import LatentCheck
 from mambo_net.loss import MamboLoss
 from mambo_net.network import MamboNet
+from mambo_net.screening import Screening
 
-__all__ = ["LatentCheck", "MamboLoss", "MamboNet"]
+__all__ = ["LatentCheck", "MamboLoss", "MamboNet", "Screening"]

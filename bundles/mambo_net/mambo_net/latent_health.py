@@ -56,7 +56,8 @@ class LatentCheck:
         trainer.add_event_handler(Events.COMPLETED, self._check)
 
     def _check(self, trainer: FastTrainer) -> None:
-        if isinstance(trainer.network, MamboNet) and (health := measure_latent(trainer.network, self.batches)):
+        batches = map(trainer.inferer.whole_view, self.batches)
+        if isinstance(trainer.network, MamboNet) and (health := measure_latent(trainer.network, batches)):
             self.history.results |= {
                 "Active latent dimensions": f"{health.active_dimensions} of {health.dimensions}",
                 "Dice with own and with swapped latents": f"{health.dice:.4f} and {health.dice_swapped:.4f}",

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 import torch
-from scipy.special import logit
 from torch import Tensor, nn
 
 from causal_imaging.layers import Gaussian, LatentIntervention
@@ -12,6 +11,7 @@ from causal_imaging.networks.decoder import pyramid_stages, resize_like
 from causal_imaging.networks.encoder import Encoder, standardise
 from mambo_net.confounders import OwnBackbone, SharedPrior, SmallPosterior, intervention_type
 from mambo_net.loss import OUTLINE_GRID, STYLE_SIZE
+from mambo_net.presence import Familiarity, PresenceHead, texture
 from mambo_net.unext import UNeXtEncoder, unext_decoder
 
 _DECODER_WIDTHS = (128, 64, 48)
@@ -32,8 +32,7 @@ class MamboNet(CaseNetwork):
         anchor_latent: in training, decode the outline and the picture's style from the latent, so that it cannot
             collapse to a constant.
         borrow_probability: how often a training case is decoded with another case's latent: a draw from P(C) in Eq. 1.
-        presence_head: learn whether a structure is there at all.
-        presence_threshold: withhold a mask where that head's probability is lower. 0 never does.
+        presence_head: learn whether a structure is there at all. The inferer can withhold a mask on its word.
     """
 
     def __init__(
@@ -51,12 +50,10 @@ class MamboNet(CaseNetwork):
         anchor_latent: bool = True,
         borrow_probability: float = 0.25,
         presence_head: bool = True,
-        presence_threshold: float = 0.0,
     ) -> None:
         super().__init__()
         structures = len(labels) if labels else 1
         self.borrow_probability = borrow_probability
-        self.presence_cut = float(logit(presence_threshold)) if presence_threshold else None
         self.encoder = UNeXtEncoder() if encoder == "unext" else Encoder(encoder, pretrained)
         channels = self.encoder.channels
         widths = list(_DECODER_WIDTHS[: len(channels) - 1])
@@ -67,7 +64,9 @@ class MamboNet(CaseNetwork):
             if encoder == "unext" and isinstance(module, LatentIntervention):
                 module.start_open()
         self.head = nn.Conv2d(widths[-1], structures, 1)
-        self.presence = _PresenceHead(channels[-1], structures) if presence_head else None
+        self.presence = PresenceHead(channels[-1], structures) if presence_head else None
+        if presence_head:
+            self.familiarity = Familiarity(channels[0])
 
         self.prior: nn.Module | None = None
         if gsm:
@@ -93,6 +92,12 @@ class MamboNet(CaseNetwork):
         features = self.encoder(image)
         return features, self.prior(image, features) if self.prior else None
 
+    def texture(self, image: Tensor) -> Tensor:
+        """What `familiarity` reads, without running the deeper levels where the encoder can stop early."""
+        image, encoder = standardise(image), self.encoder
+        has_stages = isinstance(encoder, Encoder) and encoder.has_stages
+        return texture(encoder.run_stage(0, image) if has_stages else encoder(image)[0])  # type: ignore[operator]
+
     def decode(self, image: Tensor, features: list[Tensor], latent: Tensor | None) -> list[Tensor]:
         """The output of every decoder stage, coarsest first."""
         decoded = [features[-1]]
@@ -101,13 +106,6 @@ class MamboNet(CaseNetwork):
         return decoded[1:]
 
     def predict(self, image: Tensor, features: list[Tensor], latent: Tensor | None) -> Tensor:
-        logits = self._pixel_logits(image, features, latent)
-        if self.presence is None or self.presence_cut is None:
-            return logits
-        margin = self.presence(features[-1])[:, :, None, None] - self.presence_cut
-        return torch.where(margin >= 0, logits, torch.minimum(logits, margin))  # withheld whole, or left as it is
-
-    def _pixel_logits(self, image: Tensor, features: list[Tensor], latent: Tensor | None) -> Tensor:
         return resize_like(self.head(self.decode(image, features, latent)[-1]).float(), image)
 
     def sample_probabilities(self, image: Tensor, samples: int = 8) -> Tensor:
@@ -119,11 +117,9 @@ class MamboNet(CaseNetwork):
 
     def forward_cases(self, batch: Mapping[str, Tensor]) -> Tensors:
         image = batch["image"]
-        if not self.training:
-            return {"mask_logits": self(image)}
         features, prior = self.encode(image)
-        outputs, latent = {}, None
-        if prior:
+        outputs, latent = {}, prior.mean if prior else None
+        if prior and self.training:
             posterior = self.posterior(batch["mask"])
             latent = prior.sample()
             outputs["divergence"] = prior.divergence_from(posterior)
@@ -132,15 +128,9 @@ class MamboNet(CaseNetwork):
                 outputs["posterior_anchor"] = self.anchor(posterior.sample())
             borrows = torch.rand(len(image), 1, device=image.device) < self.borrow_probability
             latent = torch.where(borrows, latent.roll(1, 0), latent)
+        outputs["mask_logits"] = self.predict(image, features, latent)
         if self.presence:
             outputs["presence_logits"] = self.presence(features[-1])
-        return outputs | {"mask_logits": self._pixel_logits(image, features, latent)}
-
-
-class _PresenceHead(nn.Module):
-    def __init__(self, channels: int, structures: int) -> None:
-        super().__init__()
-        self.classify = nn.Sequential(nn.LayerNorm(2 * channels), nn.Dropout(0.2), nn.Linear(2 * channels, structures))
-
-    def forward(self, features: Tensor) -> Tensor:
-        return self.classify(torch.cat([features.mean((2, 3)), features.amax((2, 3))], dim=1)).float()
+        if self.presence and not self.training:
+            outputs["screened"] = self.familiarity(texture(features[0]))
+        return outputs

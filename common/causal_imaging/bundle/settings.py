@@ -32,7 +32,6 @@ _RANGES = {
     "report_cases": (0, 1000),
     "learning_rate": (1e-12, math.inf),
     "borrow_probability": (0, 1),
-    "mirror_zoom": (0.5, 2),
     "presence_threshold": (0, 0.999),
     "validation_fraction": (0, 0.9),
 }

@@ -41,6 +41,8 @@ class FastTrainer(SupervisedTrainer):
         sync_batch_norm: share batch statistics among several GPUs.
     """
 
+    inferer: CaseInferer
+
     def __init__(
         self,
         device: torch.device | str,

@@ -14,7 +14,7 @@ from causal_imaging.errors import UserError
 from causal_imaging.networks.tracing import scriptable
 
 Tensors = dict[str, Tensor]
-"""A batch, or a network's outputs, by name. Outputs named `*_logits` are averaged over flips."""
+"""A batch, or a network's outputs, by name. Outputs named `*_logits` are averaged over the two looks."""
 
 _TRACED_SIZE = 128
 
@@ -45,7 +45,7 @@ class CaseLoss(nn.Module):
         raise NotImplementedError
 
 
-def run_network(network: nn.Module, batch: Mapping[str, Tensor]) -> Tensors:
+def run_network(network: Callable[..., Tensor], batch: Mapping[str, Tensor]) -> Tensors:
     if isinstance(network, CaseNetwork):
         return network.forward_cases(batch)
     return {"mask_logits": network(batch["image"])}

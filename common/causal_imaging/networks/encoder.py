@@ -24,6 +24,14 @@ class Encoder(nn.Module):
         info: Any = self.pyramid.feature_info
         self.levels = [level for level, stride in enumerate(info.reduction()) if stride >= 4]
         self.channels: list[int] = [info.channels()[level] for level in self.levels]
+        if pretrained:
+            self._freeze_depthwise_filters()
+
+    def _freeze_depthwise_filters(self) -> None:
+        """Their gradient is the slowest part of a step on a CPU, and cross-validation showed no gain from it."""
+        for layer in self.pyramid.modules():
+            if isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1:
+                layer.weight.requires_grad_(False)
 
     def _create(self, pretrained: bool) -> nn.Module:
         return timm.create_model(self.name, pretrained=pretrained, features_only=True, in_chans=self.in_channels)
@@ -39,8 +47,12 @@ class Encoder(nn.Module):
         self.pyramid.load_state_dict(weights)
         logger.info("Loaded the pretrained weights of %s.", self.name)
 
+    @property
+    def has_stages(self) -> bool:
+        return isinstance(self.pyramid, nn.ModuleDict)
+
     def require_stages(self) -> None:
-        if not isinstance(self.pyramid, nn.ModuleDict):
+        if not self.has_stages:
             raise UserError(
                 f"'{self.name}' cannot be run stage by stage. Choose a ConvNeXt, ResNet or DenseNet encoder."
             )

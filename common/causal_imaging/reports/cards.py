@@ -10,6 +10,7 @@ import torch
 from scipy.special import entr, expit
 from torch import nn
 
+from causal_imaging.engines.inferer import CaseInferer
 from causal_imaging.engines.samples import Sample, collate, to_unit_range
 from causal_imaging.reports.overlay import heat_overlay, overlay
 from causal_imaging.reports.page import picture_uri
@@ -59,8 +60,8 @@ class Cards:
 
     legend = "Pink is the predicted outline, blue the true one. Beside it, bright means uncertain."
 
-    def __init__(self, network: nn.Module, count: int = 24) -> None:
-        self.network, self.count = network, count
+    def __init__(self, network: nn.Module, inferer: CaseInferer, count: int = 24) -> None:
+        self.network, self.inferer, self.count = network, inferer, count
 
     def inputs(self, sample: Sample) -> dict[str, torch.Tensor]:
         return to_unit_range(collate([sample]), next(self.network.parameters()).device)
@@ -68,7 +69,8 @@ class Cards:
     def draw(self, row: Mapping[str, Any], sample: Sample) -> Card:
         probability = expit(sample["mask_logits"])
         if sample_probabilities := getattr(self.network, "sample_probabilities", None):
-            probability = sample_probabilities(self.inputs(sample)["image"])[0].cpu().numpy()
+            sampled = self.inferer(self.inputs(sample), lambda image: sample_probabilities(image).logit(1e-6))
+            probability = sampled["mask_logits"][0].sigmoid().cpu().numpy()
         entropy = (entr(probability) + entr(1 - probability)).max(0) / np.log(2)
         view = sample["views"]["mask"]
         uncertainty = picture_uri(heat_overlay(view.frame, view.header, entropy))

@@ -74,7 +74,8 @@ def measure(sample: Sample) -> Row:
         row |= measure_lesions(predicted_mask(sample, name).max(0), size)
     diagnosis = sample["diagnosis"].columns() if "diagnosis" in sample else {}
     frame = {"frame": view.index} if view.header.frame_count > 1 else {}
-    return row | {"confidence": sample["confidence"]} | diagnosis | frame
+    screened = {"screened": int(sample["screened"])} if "screened" in sample else {}
+    return row | {"confidence": sample["confidence"]} | screened | diagnosis | frame
 
 
 class CaseOutput:

@@ -14,9 +14,9 @@ from monai.utils import convert_to_tensor
 from torch import Tensor
 
 from causal_imaging.networks.contract import Tensors
+from causal_imaging.transforms.windows import MASK_OF, Window, lesion_window, pixel_centres, resample
 
-PICTURE_KEYS = ("image", "video")
-MASK_KEYS = ("mask", "video_mask")
+PICTURE_KEYS, MASK_KEYS = tuple(MASK_OF), tuple(MASK_OF.values())
 
 
 class BatchTransform(Transform):
@@ -64,38 +64,59 @@ class RandomAffine(BatchTransform):
         stretch: the same, for the ratio of width to height.
         shift: the largest move, as a share of the side.
         flip_vertical: off by default, since ultrasound has the probe at the top.
+        image_size: the side of the result. None keeps the pictures' size.
+        close_up: show half of the cases as the inferer's second look will: each picture zoomed in on its own mask.
     """
 
     def __init__(
         self,
         degrees: float = 15,
-        zoom: float = 0.35,
-        stretch: float = 0.15,
+        zoom: float = 0.45,
+        stretch: float = 0.3,
         shift: float = 0.1,
         flip_horizontal: bool = True,
         flip_vertical: bool = False,
+        image_size: int | None = None,
+        close_up: bool = False,
     ) -> None:
         self.degrees, self.zoom, self.stretch, self.shift = degrees, zoom, stretch, shift
         self.flips = (0.5 * flip_horizontal, 0.5 * flip_vertical)
+        self.image_size, self.close_up = image_size, close_up
 
     def __call__(self, data: Tensors) -> Tensors:
         first = data[_pictures(data)[0]]
-        cases = first.new_empty(len(first))
-        angle = _uniform(cases, math.radians(self.degrees))
-        zoom, stretch = _uniform(cases, self.zoom), _uniform(cases, self.stretch / 2)
-        scale_x = (zoom + stretch).exp() * (1 - 2 * _chance(cases, self.flips[0]).float())
-        scale_y = (zoom - stretch).exp() * (1 - 2 * _chance(cases, self.flips[1]).float())
-        from_x = torch.stack([scale_x * angle.cos(), scale_x * angle.sin()], dim=1)[:, None, None]
-        from_y = torch.stack([-scale_y * angle.sin(), scale_y * angle.cos()], dim=1)[:, None, None]
-        shift = torch.stack([_uniform(cases, 2 * self.shift) for _ in "xy"], dim=1)[:, None, None]
-        ys, xs = ((2 * torch.arange(side, device=first.device) + 1) / side - 1 for side in first.shape[-2:])
-        grid = (xs[:, None] * from_x + shift) + ys[:, None, None] * from_y
-        moved = {
-            key: F.grid_sample(value.flatten(1, -3), grid, align_corners=False).view(value.shape)
-            for key, value in data.items()
-            if key in PICTURE_KEYS + MASK_KEYS
-        }
+        cases = first.new_empty(len(first), 1)
+        angle, stretch = _uniform(cases, math.radians(self.degrees)), _uniform(cases, self.stretch / 2)
+        scale_x = stretch.exp() * (1 - 2 * _chance(cases, self.flips[0]).float())
+        scale_y = (-stretch).exp() * (1 - 2 * _chance(cases, self.flips[1]).float())
+        from_x = torch.cat([scale_x * angle.cos(), scale_x * angle.sin()], dim=1)[:, None, None]
+        from_y = torch.cat([-scale_y * angle.sin(), scale_y * angle.cos()], dim=1)[:, None, None]
+        ys, xs = (pixel_centres(self.image_size or side, first.device) for side in first.shape[-2:])
+        turned = xs[:, None] * from_x + ys[:, None, None] * from_y
+        moved = {}
+        for name, window in self._windows(data, cases).items():
+            grid = turned * window.radius[:, None, None] + window.centre[:, None, None]
+            moved |= {key: resample(data[key], grid) for key in (name, MASK_OF[name]) if key in data}
         return data | moved
+
+    def _windows(self, data: Tensors, cases: Tensor) -> dict[str, Window]:
+        """What is shown of each picture. All pictures of a case share the random numbers."""
+        offset = torch.cat([_uniform(cases, 1) for _ in "xy"], dim=1)
+        whole = Window(2 * self.shift * offset, _uniform(cases, self.zoom).exp())
+        windows = dict.fromkeys(_pictures(data), whole)
+        if not self.close_up:
+            return windows
+        is_chosen, scale = _chance(cases, 0.5), _uniform(cases, 0.3).exp()
+        anywhere = Window(0.5 * offset, 0.25 + _uniform(cases, 0.15))
+        for key, name in MASK_OF.items():
+            if key in data and name in data:
+                lesion = lesion_window(data[name])
+                lesion = Window(lesion.centre + 0.25 * offset * lesion.radius, lesion.radius * scale)
+                near = lesion.where(data[name].amax((1, 2, 3))[:, None] > 0, anywhere).with_surroundings()
+                # A lesion that nobody outlined could lie outside any close-up.
+                is_known = data[f"has_{name}"][:, None] > 0 if f"has_{name}" in data else is_chosen
+                windows[key] = near.where(is_chosen & is_known, whole)
+        return windows
 
 
 class RandomScanner(BatchTransform):

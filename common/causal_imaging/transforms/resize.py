@@ -7,6 +7,7 @@ from monai.transforms import Transform
 from causal_imaging.engines.samples import Sample
 from causal_imaging.io.scan import Frame
 from causal_imaging.transforms.augment import MASK_KEYS, PICTURE_KEYS
+from causal_imaging.transforms.windows import CLOSE_UP_DETAIL
 
 
 def resize(picture: Frame, size: int) -> Frame:
@@ -20,13 +21,14 @@ class ResizeCase(Transform):
 
     Args:
         greyscale: drop the colour, for weights that were trained on grey scans: scanners tint B-mode as they please.
+        close_up: keep twice that size, for the augmentation and the inferer to take their views from.
     """
 
-    def __init__(self, image_size: int, greyscale: bool | None = False) -> None:
-        self.image_size, self.greyscale = image_size, greyscale
+    def __init__(self, image_size: int, greyscale: bool | None = False, close_up: bool = False) -> None:
+        self.size, self.greyscale = image_size * (CLOSE_UP_DETAIL if close_up else 1), greyscale
 
     def __call__(self, data: Sample) -> Sample:
-        resized = {key: np.stack([resize(m, self.image_size) for m in data[key]]) for key in MASK_KEYS if key in data}
+        resized = {key: np.stack([resize(m, self.size) for m in data[key]]) for key in MASK_KEYS if key in data}
         return data | resized | {key: self._picture(data[key], key == "image") for key in PICTURE_KEYS if key in data}
 
     def _picture(self, picture: Frame, is_bmode: bool) -> Frame:
@@ -34,5 +36,5 @@ class ResizeCase(Transform):
             return np.stack([self._picture(frame, is_bmode) for frame in picture])
         frame = np.ascontiguousarray(np.moveaxis(picture, 0, -1))
         if self.greyscale and is_bmode:
-            return np.stack([resize(np.asarray(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)), self.image_size)] * 3)
-        return np.moveaxis(resize(frame, self.image_size), -1, 0)
+            return np.stack([resize(np.asarray(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)), self.size)] * 3)
+        return np.moveaxis(resize(frame, self.size), -1, 0)

@@ -1,5 +1,7 @@
 """Planting lesions into normal scans, so that a scan's overall look cannot tell whether it has one."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -7,6 +9,7 @@ from torch import Tensor
 from causal_imaging.networks.contract import Tensors
 from causal_imaging.networks.decoder import resize_like
 from causal_imaging.transforms.augment import BatchTransform
+from causal_imaging.transforms.windows import pixel_centres
 
 _BLEND_GRID = 32
 
@@ -24,21 +27,29 @@ class RandomTransplant(BatchTransform):
         self.probability, self.shrink = probability, shrink
 
     def __call__(self, data: Tensors) -> Tensors:
-        image, mask = data["image"], data["mask"]
-        chance, size = torch.rand(2, len(image), 1, 1, 1, device=image.device)
-        ys, xs = ((2 * torch.arange(side, device=image.device) + 1) / side - 1 for side in image.shape[-2:])
+        images, masks = data["image"], data["mask"]
+        takes = (torch.rand(len(images), device=images.device) < self.probability) & (masks.amax((1, 2, 3)) == 0)
+        # Only a few are worked on, to save time; always as many, so that a GPU need not wait for the host.
+        places = takes.float().topk(math.ceil(self.probability * len(images) / 2)).indices
+        image, mask = self._planted(images[places], images[places - 1], masks[places - 1])
+        takes = takes[places, None, None, None]
+        return data | {
+            "image": images.index_copy(0, places, image.where(takes, images[places])),
+            "mask": masks.index_copy(0, places, mask.where(takes, masks[places])),
+        }
+
+    def _planted(self, image: Tensor, donor: Tensor, lesion: Tensor) -> tuple[Tensor, Tensor]:
+        ys, xs = (pixel_centres(side, image.device) for side in image.shape[-2:])
         top = -0.4  # shrink towards the depth at which lesions usually lie
-        scale = self.shrink**size
+        scale = self.shrink ** torch.rand(len(image), 1, 1, 1, device=image.device)
         grid = torch.cat(torch.broadcast_tensors(xs[:, None] * scale, (ys[:, None, None] - top) * scale + top), dim=3)
-        donor = F.grid_sample(image.roll(1, 0), grid, padding_mode="border", align_corners=False)
-        lesion = F.grid_sample(mask.roll(1, 0), grid, align_corners=False)
+        donor = F.grid_sample(donor, grid, padding_mode="border", align_corners=False)
+        lesion = F.grid_sample(lesion, grid, align_corners=False)
 
         blend = _feathered(lesion.amax(1, keepdim=True))
         rim = blend * (1 - blend)
         gain = ((image * rim).sum((2, 3), keepdim=True) + 1) / ((donor * rim).sum((2, 3), keepdim=True) + 1)
-        takes = (chance < self.probability) & (mask.amax((1, 2, 3), keepdim=True) == 0)
-        planted = image.lerp((donor * gain).clamp(max=1), blend * takes)
-        return data | {"image": planted, "mask": torch.where(takes, lesion, mask)}
+        return image.lerp((donor * gain).clamp(max=1), blend), lesion
 
 
 def _feathered(lesion: Tensor) -> Tensor:

@@ -16,7 +16,8 @@ from causal_tools.bench.timing import gpu_name, phantom_training, seconds
 def measure_cost(bundle: str, overlays: Sequence[str], rounds: int, settings: dict[str, Any]) -> None:
     with phantom_training(bundle, overlays, settings, count=16, clips=True) as workflow:
         trainer = workflow.trainer
-        device, network, batch = trainer.state.device, trainer.network, next(iter(trainer.batches))
+        device, network = trainer.state.device, trainer.network
+        batch = trainer.inferer.whole_view(next(iter(trainer.batches)))
     on_gpu = device.type == "cuda"
 
     def milliseconds(work: Callable[[], object]) -> str:

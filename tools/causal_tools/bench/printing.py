@@ -4,9 +4,17 @@ import os
 import platform
 from collections.abc import Sequence
 
+Rows = Sequence[Sequence[object]]
 
-def print_table(rows: Sequence[Sequence[object]], hardware: str | None = None) -> None:
-    """The first row is the header. The result is Markdown."""
-    print(f"\nHardware: {hardware or f'{os.cpu_count()} {platform.machine()} CPU cores'}. The data is synthetic.\n")
-    for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]]:
-        print("|", " | ".join(map(str, row)), "|")
+
+def hardware_line(gpu: str | None) -> str:
+    return f"Hardware: {gpu or f'{os.cpu_count()} {platform.machine()} CPU cores'}."
+
+
+def markdown_table(rows: Rows) -> str:
+    """The first row is the header."""
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])
+
+
+def print_table(rows: Rows, gpu: str | None = None) -> None:
+    print(f"\n{hardware_line(gpu)} The data is synthetic.\n\n{markdown_table(rows)}")

@@ -8,8 +8,8 @@ import torch
 
 from causal_imaging.errors import UserError
 from causal_imaging.networks.contract import run_network
+from causal_tools.bench.peers.stock import stock_trainer
 from causal_tools.bench.printing import print_table
-from causal_tools.bench.stock import stock_trainer
 from causal_tools.bench.timing import gpu_name, phantom_training, seconds
 
 
@@ -20,9 +20,8 @@ def compare_training(bundle: str, cases: int, rounds: int, settings: dict[str, A
         with torch.no_grad():
             if "class_logits" in run_network(ours.network.eval(), next(iter(ours.batches))):
                 raise UserError("This benchmark is for bundles that only outline. Try `causal-imaging bench cost`.")
-        stock = stock_trainer(
-            copy.deepcopy(ours.network), cache.cases, parser["image_size"], parser["batch_size"], device
-        )
+        pairs = [(case.source, case.masks[0]) for case in cache.cases]
+        stock = stock_trainer(copy.deepcopy(ours.network), pairs, parser["image_size"], parser["batch_size"], device)
         images = {"ours": len(ours.batches) * ours.batches.batch_size, "stock": len(cache)}
         rates: dict[str, list[float]] = {"ours": [], "stock": []}
         for round_ in range(rounds + 1):

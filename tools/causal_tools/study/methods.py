@@ -89,13 +89,15 @@ def training_text(name: str, config: Config, facts: Mapping[str, str]) -> str:
 
 
 def scoring_text(config: Config) -> str:
-    zoom = config.get("mirror_zoom", 1)
-    enlarged = f", enlarged about {zoom:g} times" * (zoom != 1)
-    mirrored = f"Predictions were averaged over each picture and its mirror image{enlarged}. " * bool(
-        config.get("flip")
+    mirrored = " mirrored" * bool(config.get("flip"))
+    second = (
+        f"a{mirrored} close-up of the lesion found in it" if config.get("close_up") else mirrored and "its mirror image"
     )
+    looks = second and f"Predictions were averaged over each picture and {second}. "
+    presence = config.get("presence_threshold") if config.get("presence_head") else 0
+    withheld = f"A mask was withheld where the probability of a lesion was under {presence}. " * bool(presence)
     return (
-        f"{mirrored}Masks were cut at a probability of {config.get('mask_threshold', 0.5)} and scored at each "
+        f"{looks}{withheld}Masks were cut at a probability of {config.get('mask_threshold', 0.5)} and scored at each "
         f"image's own size, a missed lesion counting as Dice 0. {INTERVALS}"
     )
 

@@ -25,7 +25,7 @@ _PROBED_SAMPLES, _BATCH = 256, 16
 def probe_network(parser: ConfigParser, plan: Plan, folder: Path) -> dict[str, float]:
     """The probe's figures on the cases of an evaluate config that has run. The first cases' maps go into `folder`."""
     network, stream = parser.get_parsed_content("network").eval(), parser.get_parsed_content("dataset")
-    device = next(network.parameters()).device
+    device, inferer = next(network.parameters()).device, parser.get_parsed_content("inferer")
 
     def samples(count: int) -> Iterator[Sample]:
         outlined = [case for case in stream.data if case.masks] or stream.data
@@ -33,7 +33,7 @@ def probe_network(parser: ConfigParser, plan: Plan, folder: Path) -> dict[str, f
         return islice(CaseStream(spread, stream.reader, stream.transform, with_truth=True), count)
 
     def batch(members: list[Sample]) -> Tensors:
-        return to_unit_range(collate(members, ("image", "video", "mask")), device)
+        return inferer.whole_view(to_unit_range(collate(members, ("image", "video", "mask")), device))
 
     if plan.maps and (maps := plan.maps(network, batch(shown := list(samples(_MAPPED_CASES))))) is not None:
         tiles = [_tiles(sample, heat) for sample, heat in zip(shown, maps.cpu().numpy(), strict=True)]

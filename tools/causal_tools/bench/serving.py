@@ -1,0 +1,42 @@
+"""One warm prediction through MONAI Label: an HTTP request for a scan's mask, to a real server on loopback."""
+
+import re
+import subprocess
+from http.client import HTTPConnection
+from pathlib import Path
+from threading import Thread
+
+from causal_imaging.errors import UserError
+from causal_tools.bench.stopwatch import python_command, warm_milliseconds
+
+
+def label_milliseconds(bundle: Path, pictures: Path, workspace: Path, device: str) -> float:
+    settings = {"bundle": bundle, "dataset_dir": pictures, "output_dir": workspace, "port": 0, "device": device}
+    command = python_command("-m", "causal_tools", "label", **settings)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
+        try:
+            port = _announced_port(server)
+            return warm_milliseconds(lambda file: _infer(port, bundle.name, file.name), sorted(pictures.iterdir()))
+        finally:
+            server.terminate()
+
+
+def _announced_port(server: subprocess.Popen[str]) -> int:
+    assert server.stdout
+    line = ""
+    for line in server.stdout:
+        if serving := re.search(r"serves .* at http://127\.0\.0\.1:(\d+)", line):
+            Thread(target=server.stdout.read, daemon=True).start()  # a full pipe would stall the server
+            return int(serving[1])
+    raise UserError(f"MONAI Label did not start: {line.strip()}")
+
+
+def _infer(port: int, model: str, image: str) -> None:
+    connection = HTTPConnection("127.0.0.1", port)
+    try:
+        connection.request("POST", f"/infer/{model}?image={image}")
+        response = connection.getresponse()
+        if (body := response.read()) and response.status != 200:
+            raise UserError(f"MONAI Label answered {response.status}: {body.decode()}")
+    finally:
+        connection.close()

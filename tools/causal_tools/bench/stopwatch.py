@@ -1,0 +1,57 @@
+"""Timing whole commands and warm calls. It does not load PyTorch, whose memory a child process would start from."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import TypeVar
+
+from causal_imaging.errors import UserError
+
+T = TypeVar("T")
+
+BUNDLE_RUN = ("-m", "monai.bundle", "run", "--config_file")
+_WARM_SECONDS, _WARM_CALLS = 10, 30
+
+
+@dataclass(frozen=True)
+class Finished:
+    seconds: float
+    peak_megabytes: float
+    last_line: str
+
+
+def python_command(*arguments: object, **settings: object) -> list[str]:
+    return [sys.executable, *map(str, arguments), *(f"--{name}={value}" for name, value in settings.items())]
+
+
+def run_python(*arguments: object, **settings: object) -> Finished:
+    """Run a Python process to its end."""
+    started = time.perf_counter()
+    with (
+        tempfile.TemporaryFile("w+") as output,
+        tempfile.TemporaryFile("w+") as errors,
+        subprocess.Popen(python_command(*arguments, **settings), stdout=output, stderr=errors) as process,
+    ):
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds, log = time.perf_counter() - started, errors if status else output
+        log.seek(0)
+        last_line = "".join(log.read().splitlines()[-1:])
+    if status:
+        raise UserError(f"The benchmark's `python {' '.join(map(str, arguments))}` failed: {last_line}")
+    return Finished(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6, last_line)
+
+
+def warm_milliseconds(call: Callable[[T], object], inputs: Sequence[T]) -> float:
+    """The median of up to 30 calls, or of those that start within ten seconds, after one to warm up."""
+    call(inputs[-1])
+    times: list[float] = []
+    while len(times) < _WARM_CALLS and sum(times) < _WARM_SECONDS:
+        started = time.perf_counter()
+        call(inputs[len(times) % len(inputs)])
+        times.append(time.perf_counter() - started)
+    return 1000 * median(times)
