@@ -25,6 +25,7 @@ from causal_imaging.results.collector import ResultCollector
 from causal_imaging.results.mask_formats import mask_formats
 from causal_imaging.results.publisher import ResultPublisher
 from causal_imaging.transforms.augment import Augmentation, RandomAffine, RandomCalipers, RandomScanner
+from causal_imaging.transforms.borrowing import BorrowedMarks, BorrowedScanner
 from causal_imaging.transforms.diagnose import Diagnose
 from causal_imaging.transforms.resize import ResizeCase
 from causal_imaging.transforms.restore import RestoreMasks
@@ -32,6 +33,8 @@ from causal_imaging.transforms.transplant import RandomTransplant
 
 __all__ = [
     "Augmentation",
+    "BorrowedMarks",
+    "BorrowedScanner",
     "CachedBatches",
     "Cards",
     "CaseCache",

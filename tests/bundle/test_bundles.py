@@ -44,6 +44,19 @@ def test_the_shipped_weights_outline_phantom_lesions(bundle, stills, tmp_path):
     assert read_metrics(run(bundle, "evaluate", tmp_path, **stills))["dice"]["value"] > 0.6
 
 
+@each_bundle
+def test_the_large_overlay_swaps_the_encoder_and_slows_its_learning(bundle):
+    parser = open_workflow(bundle, "train", ["large.json"], device="cpu", bundle_root=BUNDLES / bundle).parser
+    assert parser.get_parsed_content("network").encoder.channels[-1] == 768
+    assert {group["rate_factor"] for group in parser.get_parsed_content("optimizer").param_groups} == {0.1, 1}
+
+
+@pytest.mark.parametrize("augmentation", [None, f"%{BUNDLES}/mambo_net/configs/paper.json::augmentation"], ids=bool)
+def test_close_ups_are_off_where_the_augmentation_takes_none(augmentation):
+    assert open_workflow("mambo_net", "train").parser["close_up"]
+    assert not open_workflow("mambo_net", "train", augmentation=augmentation).parser["close_up"]
+
+
 def test_a_moved_run_predicts_with_its_own_weights_from_any_folder(mambo_run, stills, tmp_path):
     moved = shutil.copytree(mambo_run, tmp_path / "moved here")
     shutil.copytree(stills["dataset_dir"] / "benign", tmp_path / "scans #1")

@@ -20,7 +20,6 @@ TABLE_5 = [
     {"bacl": False},
     {"facl": False},
     {},
-    {"borrow_probability": 0},
 ]
 
 

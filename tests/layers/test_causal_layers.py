@@ -12,7 +12,6 @@ from causal_imaging.layers import (
     GaussianSelfModelling,
     LatentIntervention,
 )
-from causal_imaging.layers.borrowing import borrow_statistics, draw_donors
 
 
 @pytest.fixture(autouse=True)
@@ -105,17 +104,3 @@ def test_dictionary_takes_wide_factors_and_a_class_of_one_case():
     dictionary = FactorDictionary(classes=2, entries=4, factor_width=8)
     dictionary.fit(np.random.default_rng(0).normal(size=(6, 50)), [0, 0, 0, 0, 0, 1])
     assert [len(entries.unique(dim=0)) for entries in dictionary.prototypes] == [4, 1]
-
-
-def test_borrowing_gives_a_case_the_channel_statistics_of_another_class():
-    classes, features = (
-        torch.tensor([0, 0, 1, 1, 1]),
-        torch.randn(5, 3, 8, 8) * torch.rand(5, 3, 1, 1).add(0.5) + torch.randn(5, 3, 1, 1),
-    )
-    donors = draw_donors(classes)
-    borrowed = borrow_statistics(features, donors, probability=1)
-    assert (classes[donors] != classes).all()
-    for statistic in (torch.mean, torch.std):
-        torch.testing.assert_close(statistic(borrowed, (2, 3)), statistic(features, (2, 3))[donors], atol=1e-4, rtol=0)
-    assert torch.equal(borrowed.flatten(2).argmax(2), features.flatten(2).argmax(2))
-    assert torch.equal(borrow_statistics(features, donors, probability=0), features)

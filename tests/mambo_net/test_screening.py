@@ -6,7 +6,10 @@ import torch
 from PIL import Image
 from tests.running import read_metrics, read_rows, run, train
 
+from causal_imaging.bundle.commands import open_workflow
 from causal_imaging.cases.phantom import write_phantom
+from causal_imaging.engines.samples import collate
+from causal_tools.export import export
 from mambo_net.presence import Familiarity
 
 
@@ -41,6 +44,15 @@ def test_screening_clears_normal_scans(screening_run, mixed, tmp_path):
     screened = read_metrics(run(screening_run, "evaluate", tmp_path / "on", **mixed))
     unscreened = read_metrics(run(screening_run, "evaluate", tmp_path / "off", **mixed, presence_threshold=0))
     assert screened["false_alarm_rate"]["value"] < unscreened["false_alarm_rate"]["value"]
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+def test_an_exported_network_withholds_masks_too(screening_run, mixed, tmp_path):
+    export(screening_run, tmp_path, "torchscript", presence_threshold=0.999)
+    samples = open_workflow(screening_run, "inference", **mixed, split="test").dataset
+    with torch.no_grad():
+        logits, _, screened = torch.jit.load(tmp_path / "model.ts")(collate(list(samples))["image"] / 255)
+    assert screened.mean() > 0.5 and logits[screened == 1].max() < 0
 
 
 def test_no_mask_is_withheld_on_another_scanners_pictures(screening_run, mixed, tmp_path):

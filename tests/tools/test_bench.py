@@ -1,13 +1,16 @@
 """The benchmarks run and their tables add up. No test asserts a speed."""
 
+import shutil
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 from tests.running import TINY, read_metrics, run
 
 from causal_imaging.errors import UserError
 from causal_tools.bench import bench
-from causal_tools.bench.peers import within_budget
+from causal_tools.bench.peer_data import write_peer_data
+from causal_tools.bench.peers import stock, within_budget
 from causal_tools.bench.race_tables import Entrant, Speeds, accuracy_table, speed_table
 
 
@@ -36,7 +39,7 @@ def entrant(title, seconds, dice, speeds=None):
 def test_a_peer_is_set_against_our_first_run_that_reaches_its_dice():
     ours = [entrant("short", 10, 0.5), entrant("middle", 20, 0.7), entrant("long", 80, 0.8)]
     rows = table(accuracy_table(ours, [entrant("behind", 300, 0.6), entrant("ahead", 300, 0.9)], range(4)))
-    assert rows["behind"][-2:] == ["0.200 (0.200 to 0.200)", "15.0×"]
+    assert rows["behind"][-2:] == ["0.200 (0.200 to 0.200)", "up to 15.0×"]
     assert rows["ahead"][-1] == "not reached"
 
 
@@ -52,6 +55,14 @@ def test_speeds_are_ratios_to_ours_and_a_further_file_leaves_out_start_up():
 
 def test_a_peer_with_no_time_still_takes_one_step():
     assert list(within_budget("abc", 1e-12)) == [("a", 0)]
+
+
+def test_the_stock_peers_masks_lie_the_right_way_round(mambo_run, stills, tmp_path):
+    data = write_peer_data(tmp_path / "data", stills, None)
+    shutil.copy(mambo_run / "configs/inference.json", tmp_path / "config.json")
+    shutil.copy(mambo_run / "models/model.pt", tmp_path / "weights.pt")
+    stock.Predictor(tmp_path, "cpu").write_masks(sorted((data.test / "images").iterdir()), tmp_path / "masks")
+    assert fmean(row["dice"] for row in data.score(tmp_path / "masks") if row["dice"] is not None) > 0.6
 
 
 def test_a_race_scores_our_masks_as_the_evaluate_config_does(stills, tmp_path):

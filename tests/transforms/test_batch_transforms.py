@@ -5,6 +5,7 @@ from monai.transforms import RandFlipd
 
 from causal_imaging.components import Augmentation, Diagnose, RandomAffine, RandomCalipers, RandomScanner, ResizeCase
 from causal_imaging.engines.samples import View
+from causal_imaging.transforms.borrowing import BorrowedMarks, BorrowedScanner
 from causal_imaging.transforms.restore import RestoreMasks, expected_dice
 from causal_imaging.transforms.transplant import RandomTransplant
 
@@ -88,6 +89,31 @@ def test_a_normal_case_gets_its_neighbours_lesion_and_the_mask_with_it(batch):
     for image, mask in zip(planted["image"][1::2, 0], planted["mask"][1::2, 0], strict=True):
         assert 15 < mask.sum() <= 96
         assert image[mask > 0.9].max() < 0.2 < 0.45 < image[mask == 0].min()
+
+
+def test_marks_move_to_the_next_case_but_tissue_and_an_outlined_needle_stay():
+    tissue, mask = torch.full((3, 3, 32, 32), 0.3), torch.zeros(3, 1, 32, 32)
+    tissue[0, :, 20:30, 20:30] = 1
+    tissue[1, :, 25, 5:20] = mask[1, :, 25, 5:20] = 1
+    marked, expected = tissue.clone(), tissue.clone()
+    for picture in (marked[0], expected[1]):
+        picture[:, 8, 5:12] = picture[:, 5:12, 8] = 1
+    assert torch.equal(BorrowedMarks(1)({"image": marked, "mask": mask})["image"], expected)
+
+
+def test_a_case_gets_the_gain_and_scan_lines_of_another_class_and_keeps_its_black_margin():
+    torch.manual_seed(0)
+    tissue, lines = 0.2 + 0.3 * torch.rand(4, 1, 128, 128), 1 + 0.25 * torch.sin(0.9 * torch.arange(128))
+    classes = torch.tensor([0, 0, 1, 1])
+    image = torch.cat([tissue[:2], tissue[2:] ** 0.5 * lines]).repeat(1, 3, 1, 1)
+    image[0, :, :10] = 0
+    borrowed = BorrowedScanner(1)({"image": image, "class_index": classes})["image"]
+    assert not borrowed[0, :, :10].any()
+    ours, theirs = borrowed[..., 10:, :].flatten(1), image[..., 10:, :].flatten(1).roll(2, 0)
+    quantiles = torch.tensor([0.1, 0.5, 0.9])
+    torch.testing.assert_close(ours.quantile(quantiles, 1), theirs.quantile(quantiles, 1), atol=0.02, rtol=0)
+    striping = (borrowed.mean((1, 2)) * (lines - lines.mean())).mean(1) / lines.var()
+    assert (striping[:2] > 0.3).all() and (striping[2:].abs() < 0.05).all()
 
 
 def test_specks_and_faint_islands_are_dropped_and_a_sure_second_lesion_is_kept():

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from causal_imaging.errors import UserError
-from causal_imaging.layers.borrowing import borrow_statistics, draw_donors
 from causal_imaging.networks.contract import CaseNetwork, Tensors
 from causal_imaging.networks.decoder import conv_block, pyramid_stages, resize_like
 from causal_imaging.networks.encoder import Encoder, standardise
@@ -33,8 +32,6 @@ class CeusFormer(CaseNetwork):
         dictionary_entries: per class, in each dictionary.
         mask_heads: which of "mask" and "video_mask" to predict; those that training has examples of.
         clip_summary: the diagnosis reads the pooled tokens beside the pooled B-mode features; False in the paper.
-        borrow_probability: how often, in training, each of the pyramid's first two levels takes its channel statistics
-            from a case of another class.
     """
 
     calibration_scale: Tensor
@@ -60,13 +57,11 @@ class CeusFormer(CaseNetwork):
         dictionary_entries: int = 8,
         mask_heads: Sequence[str] = ("mask", "video_mask"),
         clip_summary: bool = True,
-        borrow_probability: float = 0.5,
     ) -> None:
         super().__init__()
         if width % 8 or width % heads:
             raise UserError(f"The setting 'width' ({width}) must be a multiple of 8 and of 'heads' ({heads}).")
         self.classes, self.modalities = tuple(classes), used_modalities(modalities)
-        self.borrow_probability = borrow_probability
         frames = frames if CONTRAST in self.modalities else 1
         self.encoder = Encoder(encoder, pretrained)
         self.encoder.require_stages()
@@ -108,8 +103,7 @@ class CeusFormer(CaseNetwork):
 
     def forward_cases(self, batch: Mapping[str, Tensor]) -> Tensors:
         image, clip = self._inputs(batch)
-        borrows = self.training and self.borrow_probability and "class_index" in batch
-        features, tokens = self._encode(image, clip, draw_donors(batch["class_index"]) if borrows else None)
+        features, tokens = self._encode(image, clip)
         masks = {}
         if self.mask_head:
             masks["mask_logits"] = self.mask_head(features).float()
@@ -130,17 +124,13 @@ class CeusFormer(CaseNetwork):
         clip = standardise(video.flatten(1, 2)).reshape(video.shape)  # as a whole, to keep the change in brightness
         return standardise(batch["image"] if BMODE in self.modalities else video.mean(1)), clip
 
-    def _encode(self, image: Tensor, clip: Tensor, donors: Tensor | None = None) -> tuple[list[Tensor], Tensor]:
-        def run_stage(stage: int, before: Tensor) -> Tensor:
-            level = self.encoder.run_stage(stage, before)
-            return level if donors is None or stage > 1 else borrow_statistics(level, donors, self.borrow_probability)
-
-        features, tokens = [run_stage(0, image)], self.embedding(clip)
+    def _encode(self, image: Tensor, clip: Tensor) -> tuple[list[Tensor], Tensor]:
+        features, tokens = [self.encoder.run_stage(0, image)], self.embedding(clip)
         for depth, block in enumerate(self.blocks):
             if self.down:
                 tokens = self.down[depth](features[-1], tokens, self.dictionaries[self.modalities[0]])
             tokens = block(tokens)
-            deeper = run_stage(depth + 1, features[-1])
+            deeper = self.encoder.run_stage(depth + 1, features[-1])
             features.append(
                 self.up[depth](deeper, tokens, self.dictionaries[self.modalities[-1]]) if self.up else deeper
             )

@@ -32,6 +32,7 @@ _RANGES = {
     "report_cases": (0, 1000),
     "learning_rate": (1e-12, math.inf),
     "borrow_probability": (0, 1),
+    "borrow_marks": (0, 1),
     "presence_threshold": (0, 0.999),
     "validation_fraction": (0, 0.9),
 }
@@ -51,7 +52,15 @@ def check_settings(config: str) -> None:
             parser[name] = _path(name, parser[name], typed.get(name))
         elif not is_wiring(parser[name]):
             parser[name] = _checked(name, parser[name], declared[name])
-    _adopt_settings_of_weights(parser, declared, {*typed, *vars(workflow).get("given_settings", ())})
+    given = {*typed, *vars(workflow).get("given_settings", ())}
+    _adopt_settings_of_weights(parser, declared, given)
+    if (
+        parser.get("close_up")
+        and "close_up" not in given
+        and "close_up" not in str(parser.get("augmentation", "close_up"))
+    ):
+        logger.info("This augmentation takes no close-ups, so `close_up` is off.")
+        parser["close_up"] = False
     plain = {
         name: parser[name] for name in declared.keys() - PATH_SETTINGS if name in parser and not is_wiring(parser[name])
     }

@@ -39,7 +39,7 @@ class CaseInferer(Inferer):
         self.image_size, self.flip, self.close_up = image_size, flip, close_up
         self.presence_cut = float(logit(presence_threshold))
 
-    def __call__(self, inputs: Tensor | Mapping[str, Tensor], network: Network) -> Tensors:  # type: ignore[override]
+    def __call__(self, inputs: Tensor | Mapping[str, Tensor], network: Network) -> Tensors:
         batch = {"image": inputs} if isinstance(inputs, Tensor) else inputs
         whole = self.whole_view(batch)
         outputs = run_network(network, whole)
@@ -92,9 +92,11 @@ class CaseInferer(Inferer):
 
 
 def _shrunk(pictures: Tensor, size: int) -> Tensor:
-    if int(pictures.shape[-1]) <= size:
+    side, planes = int(pictures.shape[-1]), pictures.flatten(1, -3)
+    if side <= size:
         return pictures
-    planes = F.avg_pool2d(pictures.flatten(1, -3), int(pictures.shape[-1]) // size)
+    # Both take the mean over an area. The first is quicker, and exports.
+    planes = F.avg_pool2d(planes, side // size) if side % size == 0 else F.adaptive_avg_pool2d(planes, size)
     return planes.reshape(*pictures.shape[:-2], *planes.shape[-2:])
 
 

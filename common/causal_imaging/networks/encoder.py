@@ -28,9 +28,9 @@ class Encoder(nn.Module):
             self._freeze_depthwise_filters()
 
     def _freeze_depthwise_filters(self) -> None:
-        """Their gradient is the slowest part of a step on a CPU, and cross-validation showed no gain from it."""
+        """ConvNeXt's 7×7 ones. Their gradient is the slowest part of a step on a CPU, and gained nothing in trials."""
         for layer in self.pyramid.modules():
-            if isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1:
+            if isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1 and layer.kernel_size[0] >= 7:
                 layer.weight.requires_grad_(False)
 
     def _create(self, pretrained: bool) -> nn.Module:
@@ -49,7 +49,7 @@ class Encoder(nn.Module):
 
     @property
     def has_stages(self) -> bool:
-        return isinstance(self.pyramid, nn.ModuleDict)
+        return hasattr(self.pyramid, "return_layers")
 
     def require_stages(self) -> None:
         if not self.has_stages:

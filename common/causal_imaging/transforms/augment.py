@@ -93,7 +93,7 @@ class RandomAffine(BatchTransform):
         from_y = torch.cat([-scale_y * angle.sin(), scale_y * angle.cos()], dim=1)[:, None, None]
         ys, xs = (pixel_centres(self.image_size or side, first.device) for side in first.shape[-2:])
         turned = xs[:, None] * from_x + ys[:, None, None] * from_y
-        moved = {}
+        moved: Tensors = {}
         for name, window in self._windows(data, cases).items():
             grid = turned * window.radius[:, None, None] + window.centre[:, None, None]
             moved |= {key: resample(data[key], grid) for key in (name, MASK_OF[name]) if key in data}

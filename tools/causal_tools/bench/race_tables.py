@@ -46,7 +46,8 @@ def accuracy_table(ours: Sequence[Entrant], peers: Sequence[Entrant], groups: Se
     def against_ours(peer: Entrant) -> list[str]:
         goal = metrics[peer.title]["dice"].value
         reached = next((run for run in ours if metrics[run.title]["dice"].value >= goal), None)
-        sooner = f"{peer.training_seconds / reached.training_seconds:.1f}×" if reached else "not reached"
+        # A peer that had levelled off may have reached its Dice before its budget ended.
+        sooner = f"up to {peer.training_seconds / reached.training_seconds:.1f}×" if reached else "not reached"
         return [_interval(compare_masks(ours[-1].scores, peer.scores, groups)["dice"]), sooner]
 
     header = [

@@ -27,6 +27,7 @@ from causal_tools.bench.race_tables import Entrant, Speeds, accuracy_table, spee
 from causal_tools.bench.serving import label_milliseconds
 from causal_tools.bench.stopwatch import BUNDLE_RUN, run_python, warm_milliseconds
 from causal_tools.bench.timing import gpu_name, seconds
+from causal_tools.label.environment import server_python
 
 logger = logging.getLogger(__name__)
 
@@ -127,6 +128,8 @@ def run_race(
             raise UserError(f"--{name} must be a positive number, not {value!r}.")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise UserError(f"{folder} is not empty. Choose another --output_dir.")
+    if label:
+        server_python()  # now, so that a failure to build it costs no training
     data = write_peer_data(folder / "data", {name: parser[name] for name in _DATA_SETTINGS}, test_cases)
     (folder / OUTPUT_MARKER).touch()
     race = Race(bundle_folder(bundle), folder, data, str(device), settings)

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from causal_imaging.errors import UserError
-from causal_imaging.networks.contract import run_network
 from causal_tools.bench.peers.stock import stock_trainer
 from causal_tools.bench.printing import print_table
 from causal_tools.bench.timing import gpu_name, phantom_training, seconds
@@ -18,7 +17,7 @@ def compare_training(bundle: str, cases: int, rounds: int, settings: dict[str, A
         ours, parser = workflow.trainer, workflow.parser
         device, cache = ours.state.device, ours.batches.dataset
         with torch.no_grad():
-            if "class_logits" in run_network(ours.network.eval(), next(iter(ours.batches))):
+            if "class_logits" in ours.inferer(next(iter(ours.batches)), ours.network.eval()):
                 raise UserError("This benchmark is for bundles that only outline. Try `causal-imaging bench cost`.")
         pairs = [(case.source, case.masks[0]) for case in cache.cases]
         stock = stock_trainer(copy.deepcopy(ours.network), pairs, parser["image_size"], parser["batch_size"], device)

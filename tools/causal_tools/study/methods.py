@@ -77,6 +77,8 @@ def training_text(name: str, config: Config, facts: Mapping[str, str]) -> str:
     ]
     if isinstance(groups := optimiser.get("params"), dict) and start.startswith("pretrained"):
         sentences.insert(3, f"Pretrained layers learned at a factor of that rate: {_component(config, groups, True)}.")
+    if "convnext" in start:
+        sentences.insert(3, "The pretrained depthwise filters were frozen.")
     if calibration := facts.get("Calibration"):
         sentences.append(
             "Probabilities were not calibrated and the threshold was 0.5, for want of validation cases of each class."
@@ -95,7 +97,10 @@ def scoring_text(config: Config) -> str:
     )
     looks = second and f"Predictions were averaged over each picture and {second}. "
     presence = config.get("presence_threshold") if config.get("presence_head") else 0
-    withheld = f"A mask was withheld where the probability of a lesion was under {presence}. " * bool(presence)
+    withheld = bool(presence) * (
+        "A run that had normal training scans, and whose screening spared the validation lesions, withheld the mask "
+        f"of a scan like its training ones where the probability of a lesion was under {presence}. "
+    )
     return (
         f"{looks}{withheld}Masks were cut at a probability of {config.get('mask_threshold', 0.5)} and scored at each "
         f"image's own size, a missed lesion counting as Dice 0. {INTERVALS}"

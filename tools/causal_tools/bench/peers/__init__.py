@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, repeat, takewhile
+from itertools import chain, repeat
 from time import perf_counter
 from typing import TypeVar
 
@@ -25,8 +25,14 @@ PEERS = {
 
 
 def within_budget(batches: Iterable[T], seconds: float) -> Iterator[tuple[T, float]]:
-    """Epoch after epoch until the time is up: each batch, with the share of the time that is spent."""
+    """Epoch after epoch until the time is up: each batch, with the share of the time that is spent.
+
+    The clock starts after the first step, in which a peer may compile its network.
+    """
+    endless = chain.from_iterable(repeat(batches))
+    yield next(endless), 0.0
     started = perf_counter()
-    timed = ((batch, (perf_counter() - started) / seconds) for batch in chain.from_iterable(repeat(batches)))
-    first = next(timed)[0], 0.0  # however short the budget, there is a model to predict with
-    return chain([first], takewhile(lambda step: step[1] < 1, timed))
+    for batch in endless:
+        if (spent := (perf_counter() - started) / seconds) >= 1:
+            return
+        yield batch, spent

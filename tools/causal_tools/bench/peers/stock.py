@@ -20,7 +20,7 @@ from torch import nn
 from causal_imaging.engines.optimisation import pretrained_encoders
 from causal_tools.bench.peers import within_budget
 
-_RATE, _BATCH = 1e-3, 16
+_RATE, _BATCH = 3e-4, 16  # the rate that our pretrained encoder learns at
 
 
 def _reading(keys: list[str], image_size: int) -> list[Any]:
@@ -92,7 +92,7 @@ def train(pictures: Path, model: Path, seconds: float, device: str, bundle: Path
     def follow_the_budget() -> None:
         _, spent = next(clock, (None, 1))
         trainer.optimizer.param_groups[0]["lr"] = _RATE * (1 + math.cos(math.pi * spent)) / 2
-        sizes.append(len(trainer.state.batch["image"]))  # type: ignore[index, call-overload]
+        sizes.append(len(trainer.state.batch["image"]))
         if spent == 1:
             trainer.terminate()
 
@@ -113,7 +113,7 @@ class Predictor:
     def _masks(self, files: Sequence[Path]) -> Any:
         for batch in DataLoader(Dataset([{"image": str(file)} for file in files], self.read), batch_size=_BATCH):
             logits = self.network(batch["image"].as_tensor().to(self.device)).cpu()
-            for plane, case in zip(logits, decollate_batch(batch), strict=True):  # type: ignore[arg-type]
+            for plane, case in zip(logits, decollate_batch(batch), strict=True):
                 size, meta = case["image"].meta["spatial_shape"].tolist(), case["image"].meta
                 yield MetaTensor(transforms.Resize(size, mode="bilinear")(plane).as_tensor() > 0, meta=meta)  # type: ignore[attr-defined]
 
