@@ -112,8 +112,8 @@ def test_a_case_gets_the_gain_and_scan_lines_of_another_class_and_keeps_its_blac
     ours, theirs = borrowed[..., 10:, :].flatten(1), image[..., 10:, :].flatten(1).roll(2, 0)
     quantiles = torch.tensor([0.1, 0.5, 0.9])
     torch.testing.assert_close(ours.quantile(quantiles, 1), theirs.quantile(quantiles, 1), atol=0.02, rtol=0)
-    striping = (borrowed.mean((1, 2)) * (lines - lines.mean())).mean(1) / lines.var()
-    assert (striping[:2] > 0.3).all() and (striping[2:].abs() < 0.05).all()
+    before, after = ((picture.mean((1, 2)) * (lines - lines.mean())).mean(1) for picture in (image, borrowed))
+    assert (after[:2] > 0.5 * before[2:]).all() and (after[2:].abs() < 0.2 * before[2:]).all()
 
 
 def test_specks_and_faint_islands_are_dropped_and_a_sure_second_lesion_is_kept():
