@@ -25,7 +25,7 @@ def mixed(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def screening_run(mixed, tmp_path_factory):
-    settings = {"epochs": 25, "learning_rate": 3e-3, "validation_fraction": 0.25, "presence_threshold": 0.5}
+    settings = {"epochs": 25, "learning_rate": 3e-3, "validation_fraction": 0.25}
     return train("mambo_net", tmp_path_factory.mktemp("screening") / "run", **mixed, **settings, image_size=32)
 
 
