@@ -22,7 +22,7 @@ _LEVELS, _DARKEST_TISSUE = 256, 4
 class BorrowedMarks(BatchTransform):
     """Erases a scan's calipers and writing, and draws those of another case in the batch.
 
-    Marks then keep their look and their frequency, whatever those are, but say nothing of the lesion. A structure
+    Marks then keep their look and their frequency, whatever those are, but say less of the lesion. A structure
     that is itself thin and bright, such as a needle, is left alone where a mask outlines it.
 
     Args:
@@ -38,9 +38,8 @@ class BorrowedMarks(BatchTransform):
         image = data["image"]
         brightness = image.amax(1, keepdim=True)
         reach = max(1, image.shape[-1] // 160)
-        tissue = _spread(
-            _spread(brightness, torch.minimum, reach, outside=1), torch.maximum, reach
-        )  # a morphological opening
+        eroded = _spread(brightness, torch.minimum, reach, outside=1)
+        tissue = _spread(eroded, torch.maximum, reach)  # a morphological opening
         is_mark = (brightness - tissue > _LEAST_CONTRAST) & (brightness > _LEAST_BRIGHTNESS)
         if (mask := data.get("mask")) is not None:
             is_target = (mask * is_mark).sum((2, 3)) > _MOST_OF_A_MASK * mask.sum((2, 3))
