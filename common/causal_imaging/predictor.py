@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, overload
 
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from causal_imaging.bundle.commands import open_workflow
 from causal_imaging.cases.case import Case
 from causal_imaging.engines.devices import as_device
-from causal_imaging.engines.evaluator import SampleBatches, predict_samples
+from causal_imaging.engines.evaluator import SampleBatches, SamplePredictor
 from causal_imaging.engines.samples import Opener, Sample, stream_samples
 from causal_imaging.errors import UserError, plain_user_errors
 from causal_imaging.io.reader import open_scan
@@ -67,6 +67,7 @@ class Predictor:
             self.network, self.reader, self.inferer = self.workflow.network, self.workflow.reader, self.workflow.inferer
             self.preprocessing, self.postprocessing = self.workflow.preprocessing, self.workflow.postprocessing
             self.device, self.batch_size = as_device(self.workflow.device), self.workflow.parser["batch_size"]
+        self.predict_samples = SamplePredictor(self.network, self.inferer, self.device)
 
     @overload
     def __call__(
@@ -123,11 +124,7 @@ class Predictor:
     def predict_cases(self, cases: Sequence[Case], opener: Opener = open_scan) -> Iterator[Prediction]:
         """Predictions for cases as `find_cases` gives them, with their table's frame and pixel size."""
         samples = stream_samples(cases, self.reader, self.preprocessing, False, opener)
-        predicted = (
-            sample
-            for batch in SampleBatches(samples, self.batch_size)
-            for sample in predict_samples(batch, self.network, self.inferer, self.device)
-        )
+        predicted = chain.from_iterable(map(self.predict_samples, SampleBatches(samples, self.batch_size)))
         return (self._prediction(frames) for _, frames in groupby(predicted, lambda sample: id(sample["case"])))
 
     def _prediction(self, frames: Iterable[Sample]) -> Prediction:

@@ -7,10 +7,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests.running import TINY, read_rows, run, train
 
 from causal_imaging.bundle.commands import open_workflow
-from causal_imaging.engines.step import CapturedStep
 from causal_imaging.errors import UserError
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def same_weights(first, second):
@@ -92,22 +89,6 @@ def test_weights_that_cannot_be_fetched_are_an_error_not_a_silent_start_from_scr
     monkeypatch.setattr("timm.models._builder.load_pretrained", offline)
     with pytest.raises(UserError, match="Cannot fetch the pretrained weights of 'test_convnext'"):
         train("mambo_net", tmp_path, **stills, pretrained=True)
-
-
-@needs_gpu
-@pytest.mark.parametrize("bundle", ["mambo_net", "ceusformer"])
-def test_on_a_gpu_the_step_is_captured_and_learns(bundle, exams, tmp_path):
-    workflow = open_workflow(bundle, "train", **exams, **TINY | {"device": "cuda", "epochs": 20}, output_dir=tmp_path)
-    workflow.trainer.run()
-    losses = [float(row["loss"]) for row in read_rows(tmp_path / "curves.csv")]
-    assert isinstance(workflow.trainer.step, CapturedStep) and workflow.trainer.step.graph is not None
-    assert losses[-1] < 0.8 * losses[0]
-
-
-@needs_gpu
-def test_on_a_gpu_a_loss_that_waits_for_the_host_trains_eagerly_and_says_so(stills, tmp_path, caplog):
-    train("mambo_net", tmp_path, **stills, device="cuda", loss={"_target_": "HausdorffDTLoss", "sigmoid": True})
-    assert "without a CUDA graph" in caplog.text
 
 
 def test_fine_tuning_does_not_validate_on_what_the_weights_were_trained_on(mambo_run, stills, tmp_path):

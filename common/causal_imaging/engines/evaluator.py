@@ -13,6 +13,7 @@ from torch import nn
 
 from causal_imaging.cases.case import Case
 from causal_imaging.engines.devices import as_device, rank, rank_count
+from causal_imaging.engines.graphs import Replayed
 from causal_imaging.engines.inferer import CaseInferer
 from causal_imaging.engines.samples import CaseReader, Sample, collate, stream_samples, to_unit_range
 from causal_imaging.networks.contract import Tensors
@@ -54,17 +55,24 @@ class SampleBatches:
         yield batch
 
 
-@torch.no_grad()
-def predict_samples(
-    samples: list[Sample], network: nn.Module, inferer: Callable[..., Tensors], device: torch.device
-) -> list[Sample]:
-    """Each sample with the network's outputs for it, as arrays. Samples with an `error` pass through."""
-    readable = [sample for sample in samples if "error" not in sample]
-    if readable:
-        for name, values in inferer(to_unit_range(collate(readable), device), network).items():
-            for sample, value in zip(readable, values.float().cpu().numpy(), strict=True):
-                sample[name] = value
-    return samples
+class SamplePredictor:
+    """Gives each sample the network's outputs for it, as arrays. Samples with an `error` pass through."""
+
+    def __init__(self, network: nn.Module, inferer: Callable[..., Tensors], device: torch.device) -> None:
+        def infer(batch: Tensors) -> Tensors:
+            return inferer(to_unit_range(batch, device), network)
+
+        self.device = device
+        self.infer = Replayed(infer, "Predicting", device) if device.type == "cuda" else infer
+
+    @torch.no_grad()
+    def __call__(self, samples: list[Sample]) -> list[Sample]:
+        if readable := [sample for sample in samples if "error" not in sample]:
+            batch = {key: value.to(self.device) for key, value in collate(readable).items()}
+            for name, values in self.infer(batch).items():
+                for sample, value in zip(readable, values.float().cpu().numpy(), strict=True):
+                    sample[name] = value
+        return samples
 
 
 class CaseEvaluator(SupervisedEvaluator):
@@ -92,6 +100,7 @@ class CaseEvaluator(SupervisedEvaluator):
             decollate=False,
         )
         self.logger.setLevel(logging.CRITICAL)  # ignite would log each error before it is raised
+        self.predict = SamplePredictor(network, self.inferer, self.state.device)
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         if self.state.epoch_length != 0:  # validation_fraction 0 is a choice, not a cause for MONAI's warning
@@ -100,7 +109,7 @@ class CaseEvaluator(SupervisedEvaluator):
 
     def _iteration(self, engine: Engine, batchdata: Any) -> Any:
         if isinstance(batchdata, list):
-            self.state.output = predict_samples(batchdata, self.network, self.inferer, self.state.device)
+            self.state.output = self.predict(batchdata)
         else:
             self.state.output = batchdata | self.inferer(batchdata, self.network)
         self.fire_event(IterationEvents.MODEL_COMPLETED)

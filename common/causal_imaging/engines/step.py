@@ -1,7 +1,5 @@
 """One training step: forward, loss, backward and update. On a GPU it is replayed as one CUDA graph."""
 
-import logging
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -9,12 +7,8 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from causal_imaging.engines.graphs import Replayed
 from causal_imaging.networks.contract import Tensors, loss_terms
-
-logger = logging.getLogger(__name__)
-
-Step = Callable[[Tensors], Tensors]
-_WARM_UP_STEPS = 3
 
 
 class BatchLoss(nn.Module):
@@ -65,66 +59,17 @@ def make_capturable(optimizer: Optimizer, device: torch.device) -> bool:
     return True
 
 
-class CapturedStep:
-    """Runs a few real steps to warm up, captures the next, and replays it from then on.
+class CapturedStep(Replayed):
+    """The step as one CUDA graph. Its optimiser must have been through `make_capturable`."""
 
-    Where a user's network or loss waits for the host or cannot be captured, it stays eager and the log says why.
-    """
-
-    def __init__(self, step: EagerStep) -> None:
-        self.step = step
-        self.graph: torch.cuda.CUDAGraph | None = None
-        self._calls, self._given_up = 0, False
-        self._stream = torch.cuda.Stream()
+    def __init__(self, step: EagerStep, device: torch.device) -> None:
+        super().__init__(step, "Training", device)
+        self._optimizer = step.optimizer
         self._rates = [group["lr"] for group in step.optimizer.param_groups]
 
     def __call__(self, batch: Tensors) -> Tensors:
-        self._calls += 1
-        self._keep_rates_on_device()
-        if self._calls <= _WARM_UP_STEPS:
-            return self._warm_up(batch)
-        if self.graph is None and not self._given_up:
-            self._capture(batch)
-        if self.graph is None:
-            return self.step(batch)
-        for key, value in batch.items():
-            self._inputs[key].copy_(value)
-        self.graph.replay()
-        return {name: term.clone() for name, term in self._outputs.items()}
-
-    def _keep_rates_on_device(self) -> None:
-        """The graph reads these very tensors, and ignite's schedulers put a number in their place."""
-        for group, rate in zip(self.step.optimizer.param_groups, self._rates, strict=True):
+        # The graph reads these very tensors, and ignite's schedulers put a number in their place.
+        for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
             if group["lr"] is not rate:
                 group["lr"] = rate.fill_(float(group["lr"]))
-
-    def _warm_up(self, batch: Tensors) -> Tensors:
-        # A failed capture can leave CUDA's generator unusable, so look for host syncs before trying.
-        self._stream.wait_stream(torch.cuda.current_stream())
-        with warnings.catch_warnings(record=True) as caught, torch.cuda.stream(self._stream):
-            warnings.simplefilter("always")
-            torch.cuda.set_sync_debug_mode("warn" if self._calls == _WARM_UP_STEPS else "default")
-            try:
-                terms = self.step(batch)
-            finally:
-                torch.cuda.set_sync_debug_mode("default")
-        torch.cuda.current_stream().wait_stream(self._stream)
-        if syncs := [warning for warning in caught if "called a synchronizing" in str(warning.message)]:
-            self._give_up(f"{syncs[0].filename}:{syncs[0].lineno} waits for the host")
-        return terms
-
-    def _capture(self, batch: Tensors) -> None:
-        self._inputs = {key: value.clone() for key, value in batch.items()}
-        graph = torch.cuda.CUDAGraph()
-        self.step.optimizer.zero_grad(set_to_none=True)
-        try:
-            # A capture that fails does not switch back to the earlier stream by itself.
-            with torch.cuda.stream(self._stream), torch.cuda.graph(graph, stream=self._stream):
-                self._outputs = self.step(self._inputs)
-            self.graph = graph
-        except RuntimeError as error:
-            self._give_up(str(error.__context__ or error).splitlines()[0])
-
-    def _give_up(self, reason: str) -> None:
-        self._given_up = True
-        logger.warning("Training without a CUDA graph: %s.", reason)
+        return super().__call__(batch)

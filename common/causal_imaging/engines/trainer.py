@@ -17,9 +17,10 @@ from torch.optim import Optimizer
 from causal_imaging.bundle.weights import compact_state, load_weights
 from causal_imaging.engines.cache import ShuffledBatches
 from causal_imaging.engines.devices import as_device, has_fast_bfloat16, rank, rank_count
+from causal_imaging.engines.graphs import BatchFunction, Replayed
 from causal_imaging.engines.inferer import CaseInferer
 from causal_imaging.engines.optimisation import pretrained_encoders
-from causal_imaging.engines.step import BatchLoss, CapturedStep, EagerStep, Step, make_capturable
+from causal_imaging.engines.step import BatchLoss, CapturedStep, EagerStep, make_capturable
 from causal_imaging.errors import UserError
 from causal_imaging.networks.contract import Tensors
 
@@ -33,7 +34,7 @@ class FastTrainer(SupervisedTrainer):
     Handlers of STARTED see the initial weights; handlers of COMPLETED see the weights rounded as they are stored.
 
     Args:
-        augmentation: a transform of whole batches. It runs outside the CUDA graph, so its randomness never freezes.
+        augmentation: a transform of whole batches. It gets a CUDA graph of its own if it says that it is `capturable`.
         schedule: the share of the run that is done, to a factor on the learning rate.
         ckpt_path: weights to fine-tune from, in place of the encoders' pretrained ones.
         gradient_limit: the largest norm of the gradient.
@@ -83,8 +84,10 @@ class FastTrainer(SupervisedTrainer):
         self._base_rates = [float(group["lr"]) * group.get("rate_factor", 1) for group in optimizer.param_groups]
         self._set_rates(1)
         self._captures = cuda_graph and device.type == "cuda" and self._can_capture()
+        if augmentation and cuda_graph and device.type == "cuda" and getattr(augmentation, "capturable", False):
+            self.augmentation = Replayed(augmentation, "Augmenting", device)
         self._totals: Tensors = {}
-        self.step: Step | None = None
+        self.step: BatchFunction | None = None
 
         self.add_event_handler(Events.STARTED, self._load_initial_weights)
         self.add_event_handler(Events.EPOCH_STARTED, self._start_epoch)
@@ -110,7 +113,7 @@ class FastTrainer(SupervisedTrainer):
             for encoder in pretrained_encoders(self.network):
                 encoder.load_pretrained()
 
-    def build_step(self) -> Step:
+    def build_step(self) -> BatchFunction:
         on_gpu = self.state.device.type == "cuda"
         if on_gpu:
             torch.backends.cudnn.benchmark = True  # every batch has one shape
@@ -120,7 +123,7 @@ class FastTrainer(SupervisedTrainer):
                 model = convert_sync_batchnorm(model)  # torch's own would drop the activation in timm's norm layers
             model = DistributedDataParallel(model, find_unused_parameters=True)
         step = EagerStep(torch.compile(model) if self._compile else model, self.optimizer, self._gradient_limit)  # type: ignore[arg-type]
-        return CapturedStep(step) if self._captures else step
+        return CapturedStep(step, self.state.device) if self._captures else step
 
     def _start_epoch(self) -> None:
         self.step = self.step or self.build_step()

@@ -20,7 +20,14 @@ PICTURE_KEYS, MASK_KEYS = tuple(MASK_OF), tuple(MASK_OF.values())
 
 
 class BatchTransform(Transform):
-    """A transform that takes a whole batch at once."""
+    """A transform that takes a whole batch at once.
+
+    Attributes:
+        capturable: it draws from torch's generator on the batch's device alone, and keeps no state. A CUDA graph
+            would freeze any other randomness.
+    """
+
+    capturable = False
 
 
 class Augmentation(BatchTransform):
@@ -28,6 +35,8 @@ class Augmentation(BatchTransform):
 
     def __init__(self, transforms: Sequence[Callable[[Tensors], Tensors]]) -> None:
         self.transforms = transforms
+        # A subclass of one of ours may draw in another way, so each class must vouch for itself.
+        self.capturable = all(vars(type(transform)).get("capturable") for transform in transforms)
 
     def __call__(self, data: Tensors) -> Tensors:
         for transform in self.transforms:
@@ -67,6 +76,8 @@ class RandomAffine(BatchTransform):
         image_size: the side of the result. None keeps the pictures' size.
         close_up: show half of the cases as the inferer's second look will: each picture zoomed in on its own mask.
     """
+
+    capturable = True
 
     def __init__(
         self,
@@ -125,6 +136,8 @@ class RandomScanner(BatchTransform):
     All frames of a clip get the same change, so its time-intensity curve keeps its shape.
     """
 
+    capturable = True
+
     def __init__(
         self, gamma: float = 0.45, gain: float = 0.2, depth_gain: float = 0.3, blur: float = 1.0, noise: float = 0.04
     ) -> None:
@@ -148,6 +161,8 @@ class RandomScanner(BatchTransform):
 
 class RandomCalipers(BatchTransform):
     """Draws a sonographer's crosses at random places on the B-mode image, so that they say nothing of the lesion."""
+
+    capturable = True
 
     def __init__(self, probability: float = 0.2, count: int = 4) -> None:
         self.probability, self.count = probability, count

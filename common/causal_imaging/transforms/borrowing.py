@@ -29,6 +29,8 @@ class BorrowedMarks(BatchTransform):
         probability: how often a case's marks are exchanged.
     """
 
+    capturable = True
+
     def __init__(self, probability: float = 0.5) -> None:
         self.probability = probability
 
@@ -56,6 +58,8 @@ class BorrowedScanner(BatchTransform):
     Args:
         probability: how often.
     """
+
+    capturable = True
 
     def __init__(self, probability: float = 0.5) -> None:
         self.probability = probability

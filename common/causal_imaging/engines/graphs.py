@@ -1,0 +1,89 @@
+"""Replaying work on a GPU as a CUDA graph, which spares the host a thousand launches a batch."""
+
+import logging
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+import torch
+
+from causal_imaging.networks.contract import Tensors
+
+logger = logging.getLogger(__name__)
+
+BatchFunction = Callable[[Tensors], Tensors]
+
+# The first call makes the optimiser's state and picks kernels. The last is watched for host syncs.
+WARM_UP_CALLS = 2
+
+
+@dataclass(frozen=True)
+class _Graph:
+    graph: torch.cuda.CUDAGraph
+    inputs: Tensors
+    outputs: Tensors
+
+
+class Replayed:
+    """Runs `function` as it is for the first batches of each shape, then captures it and replays it.
+
+    Where it waits for the host or cannot be captured, it goes on running as it is, and the log says why. Numbers
+    from torch's generator are drawn anew in each replay; any other Python in it no longer runs.
+
+    Args:
+        activity: what the function does, for the log.
+    """
+
+    def __init__(self, function: BatchFunction, activity: str, device: torch.device) -> None:
+        self.function, self.activity, self.device = function, activity, device
+        self.graphs: dict[Hashable, _Graph] = {}
+        self._calls: Counter[Hashable] = Counter()
+        self._given_up = False
+        self._stream, self._memory = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
+        self._lock = threading.Lock()  # all calls go through the same buffers
+
+    def __call__(self, batch: Tensors) -> Tensors:
+        shapes = tuple((key, value.shape, value.dtype) for key, value in batch.items())
+        with self._lock, torch.cuda.device(self.device):
+            if shapes not in self.graphs and not self._given_up:
+                self._calls[shapes] += 1
+                if self._calls[shapes] <= WARM_UP_CALLS:
+                    return self._warm_up(batch, watches=self._calls[shapes] == WARM_UP_CALLS)
+                self._capture(shapes, batch)
+            if (captured := self.graphs.get(shapes)) is None:
+                return self.function(batch)
+            for key, value in batch.items():
+                captured.inputs[key].copy_(value)
+            captured.graph.replay()
+            return {name: value.clone() for name, value in captured.outputs.items()}
+
+    def _warm_up(self, batch: Tensors, watches: bool) -> Tensors:
+        # A failed capture can leave CUDA's generator unusable, so look for host syncs before trying.
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with warnings.catch_warnings(record=True) as caught, torch.cuda.stream(self._stream):
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn" if watches else "default")
+            try:
+                outputs = self.function(batch)
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        torch.cuda.current_stream().wait_stream(self._stream)
+        if syncs := [warning for warning in caught if "called a synchronizing" in str(warning.message)]:
+            self._give_up(f"{syncs[0].filename}:{syncs[0].lineno} waits for the host")
+        return outputs
+
+    def _capture(self, shapes: Hashable, batch: Tensors) -> None:
+        inputs, graph = {key: value.clone() for key, value in batch.items()}, torch.cuda.CUDAGraph()
+        try:
+            # A capture that fails does not switch back to the earlier stream by itself.
+            with torch.cuda.stream(self._stream), torch.cuda.graph(graph, self._memory, self._stream, "thread_local"):
+                outputs = self.function(dict(inputs))
+            self.graphs[shapes] = _Graph(graph, inputs, outputs)
+        except RuntimeError as error:
+            self._give_up(str(error.__context__ or error).splitlines()[0])
+
+    def _give_up(self, reason: str) -> None:
+        self._given_up = True
+        logger.warning("%s without a CUDA graph: %s.", self.activity, reason)
