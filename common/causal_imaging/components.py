@@ -24,6 +24,7 @@ from causal_imaging.reports.cards import Cards
 from causal_imaging.results.collector import ResultCollector
 from causal_imaging.results.mask_formats import mask_formats
 from causal_imaging.results.publisher import ResultPublisher
+from causal_imaging.transforms.acoustics import RandomAcoustics
 from causal_imaging.transforms.augment import Augmentation, RandomAffine, RandomCalipers, RandomScanner
 from causal_imaging.transforms.borrowing import BorrowedMarks, BorrowedScanner
 from causal_imaging.transforms.diagnose import Diagnose
@@ -51,6 +52,7 @@ __all__ = [
     "MlflowRecorder",
     "OutputFolder",
     "Progress",
+    "RandomAcoustics",
     "RandomAffine",
     "RandomCalipers",
     "RandomScanner",

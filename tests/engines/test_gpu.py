@@ -22,8 +22,8 @@ class PythonsOwnDraw(RandomScanner):
 
 
 def test_an_augmentation_is_captured_only_if_every_transform_vouches_for_itself():
-    assert Augmentation([RandomAffine(), RandomScanner()]).capturable
-    assert not Augmentation([RandomAffine(), PythonsOwnDraw()]).capturable
+    assert Augmentation([RandomAffine(), RandomScanner()]).is_pure
+    assert not Augmentation([RandomAffine(), PythonsOwnDraw()]).is_pure
 
 
 @needs_gpu

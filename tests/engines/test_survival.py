@@ -14,7 +14,7 @@ from tests.running import BUNDLES, TINY, monai_command, read_rows, train
 from causal_imaging.bundle.commands import open_workflow
 from causal_imaging.errors import UserError, plain_user_errors
 
-EPOCHS = 4
+EPOCHS = 4  # enough for the weights' average to reach back past the last epoch
 
 
 class Killed(BaseException):

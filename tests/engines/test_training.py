@@ -1,8 +1,10 @@
 import json
 
+import numpy as np
 import pytest
 import torch
 from ignite.engine import Events
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tests.running import TINY, read_rows, run, train
 
@@ -36,6 +38,30 @@ def test_an_epoch_shows_every_case_in_batches_of_one_size_and_ignite_handlers_ru
     assert len(first.flatten(0, 1).unique(dim=0)) == len(workflow.train_dataset)
     assert not torch.equal(first, second)
     assert rates == sorted(rates, reverse=True) and rates[-1] < rates[0] / 10
+
+
+@pytest.mark.parametrize(("share", "parts"), [(0, [0, 0, 0, 1]), (0.75, [0, 1 / 3, 1 / 3, 1 / 3])])
+def test_the_stored_weights_are_the_mean_of_the_last_epochs(share, parts, stills, tmp_path):
+    settings = TINY | {"epochs": 4, "weight_averaging": share}
+    trainer, biases = open_workflow("mambo_net", "train", **stills, **settings, output_dir=tmp_path).trainer, []
+    trainer.add_event_handler(Events.EPOCH_COMPLETED, lambda: biases.append(trainer.network.head.bias.item()))
+    trainer.run()
+    stored = torch.load(tmp_path / "models" / "model.pt", weights_only=True)["head.bias"].item()
+    assert stored == pytest.approx(np.dot(parts, biases), abs=1e-6)
+
+
+@pytest.mark.parametrize("colour", [(90, 90, 90), (200, 40, 10)], ids=["grey", "red"])
+def test_training_keeps_the_colour_even_of_one_picture_among_grey_ones(colour, tmp_path):
+    (data := tmp_path / "data").mkdir()
+    for number, shade in enumerate([(90, 90, 90)] * 3 + [colour]):
+        Image.new("RGB", (64, 64), shade).save(data / f"{number}.png")
+        Image.fromarray(np.tri(64, dtype=bool)).save(data / f"{number}_mask.png")
+    settings = TINY | {"greyscale": False, "validation_fraction": 0, "train#handlers": []}
+    trainer = open_workflow("mambo_net", "train", dataset_dir=data, **settings).trainer
+    trainer.run()
+    pictures = trainer.state.output["image"]
+    assert pictures.shape[1] == 3
+    assert torch.equal(pictures[:, 0], pictures[:, 1]) == trainer.batches.one_channel == (len(set(colour)) == 1)
 
 
 def test_tensorboard_has_the_curves_of_the_csv(mambo_run):

@@ -79,10 +79,12 @@ def test_a_race_scores_our_masks_as_the_evaluate_config_does(stills, tmp_path):
     [
         ({"peers": "stok"}, "Did you mean 'stock'"),
         ({"seconds": 0}, "--seconds must be a positive number"),
+        ({"seconds": {"stock": -1}}, "--seconds must be a positive number"),
+        ({"seconds": {"nnunet": 5}}, "not among --peers"),
         ({"bundle": "ceusformer"}, "outlines one structure"),
         ({"cases": None}, "no outlined `test` cases"),
     ],
-    ids=["peer", "seconds", "bundle", "split"],
+    ids=["peer", "seconds", "a peer's seconds", "another peer's", "bundle", "split"],
 )
 def test_a_race_that_cannot_be_run_is_refused_before_it_writes(settings, message, stills, tmp_path):
     with pytest.raises(UserError, match=message):

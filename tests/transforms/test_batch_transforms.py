@@ -4,7 +4,9 @@ import torch
 from monai.transforms import RandFlipd
 
 from causal_imaging.components import Augmentation, Diagnose, RandomAffine, RandomCalipers, RandomScanner, ResizeCase
+from causal_imaging.engines.cache import on_one_channel
 from causal_imaging.engines.samples import View
+from causal_imaging.transforms.acoustics import RandomAcoustics
 from causal_imaging.transforms.borrowing import BorrowedMarks, BorrowedScanner
 from causal_imaging.transforms.restore import RestoreMasks, expected_dice
 from causal_imaging.transforms.transplant import RandomTransplant
@@ -49,6 +51,36 @@ def test_scanner_and_caliper_changes_stay_in_range_and_leave_masks_alone(batch):
     assert torch.equal(changed["mask"], batch["mask"])
     assert changed["image"].min() >= 0 and changed["image"].max() <= 1
     assert ((changed["image"] * (1 - batch["mask"])).amax((1, 2, 3)) >= 0.7).all()
+
+
+@pytest.mark.parametrize("effect", [None, "blur", "speckle", "unevenness", "shadow", "contrast"])
+def test_each_acoustic_effect_changes_the_bmode_picture_alone(effect, batch):
+    strengths = {name: 0.5 * (name == effect) for name in ("blur", "speckle", "unevenness", "shadow", "contrast")}
+    batch["image"] = 0.2 + 0.8 * torch.rand_like(batch["image"])
+    changed = RandomAcoustics(**strengths)(batch)
+    assert torch.allclose(changed["image"], batch["image"], atol=1e-5) == (effect is None)
+    assert changed["image"].min() >= 0 and changed["image"].max() <= 1
+    assert all(torch.equal(changed[key], batch[key]) for key in ("mask", "video", "video_mask"))
+
+
+def test_a_shadow_darkens_a_column_down_to_the_bottom():
+    torch.manual_seed(0)
+    shaded = RandomAcoustics(0, 0, 0, 1, 1, 0)({"image": torch.ones(8, 1, 64, 64)})["image"]
+    assert (shaded.diff(dim=2) <= 1e-6).all() and (shaded[:, :, -1].amin(2) < shaded[:, :, -1].amax(2)).all()
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [BorrowedMarks, BorrowedScanner, RandomTransplant, RandomAffine, RandomScanner, RandomAcoustics, RandomCalipers],
+)
+def test_grey_pictures_get_the_same_augmentation_as_one_channel(kind, batch):
+    batch["image"] = torch.rand(16, 1, 32, 32).repeat(1, 3, 1, 1)
+    batch["mask"][::2] = 0
+    torch.manual_seed(0)
+    expected = kind()(batch)
+    torch.manual_seed(0)
+    assert Augmentation([kind()]).is_pure
+    torch.testing.assert_close(on_one_channel(kind(), batch), expected, atol=0.005, rtol=0)  # a grey level
 
 
 def test_a_monai_transform_runs_case_by_case_and_follows_torchs_seed(batch):

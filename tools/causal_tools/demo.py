@@ -6,10 +6,10 @@ from typing import Any
 
 from causal_imaging.bundle.catalogue import bundle_folder, installed_bundles
 from causal_imaging.bundle.commands import run_config
+from causal_imaging.bundle.output_folder import require_empty
 from causal_imaging.bundle.weights import WEIGHTS
 from causal_imaging.cases.listing import OUTPUT_MARKER
 from causal_imaging.cases.phantom import write_phantom
-from causal_imaging.errors import UserError
 
 _STILLS, _EXAMS = 24, 120
 _QUICK_TRAINING: dict[str, Any] = {"pretrained": False, "image_size": 64, "epochs": 10, "report_cases": 8}
@@ -28,8 +28,8 @@ def demo(output_dir: str = "demo", bundle: str | None = None, train: bool = True
         settings: for the evaluate config, such as --device cpu.
     """
     folder = Path(output_dir)
-    if folder.exists() and not (folder / OUTPUT_MARKER).exists() and (folder.is_file() or any(folder.iterdir())):
-        raise UserError(f"{folder} is not empty. Choose another --output_dir.")
+    if not (folder / OUTPUT_MARKER).exists():
+        require_empty(folder)
     bundles = {bundle_folder(bundle).name: bundle_folder(bundle)} if bundle else installed_bundles()
     folder.mkdir(parents=True, exist_ok=True)
     (folder / OUTPUT_MARKER).touch()

@@ -21,7 +21,7 @@ from causal_imaging.io.atomic import write_text
 from causal_imaging.networks.contract import Tensors, example_batch
 from causal_imaging.networks.tracing import quiet_tracing, trace
 from causal_imaging.predictor import Predictor
-from causal_imaging.transforms.windows import CLOSE_UP_DETAIL
+from causal_imaging.transforms.resize import kept_size
 from causal_tools.export_description import describe
 
 logger = logging.getLogger(__name__)
@@ -103,7 +103,7 @@ def export(bundle: str, output_dir: str, formats: str | Sequence[str] = "onnx,to
         require_extra("onnxruntime", "export")
     predictor = Predictor(bundle_folder(bundle), **settings | {"device": "cpu"})
     network, parser = predictor.network.to(memory_format=torch.contiguous_format), predictor.workflow.parser
-    size = parser["image_size"] * (CLOSE_UP_DETAIL if parser.get("close_up") else 1)
+    size = kept_size(parser["image_size"], parser.get("close_up", False))
     traced_on, checked_on = example_batch(network, size, 2), example_batch(network, size, 3)
     model = WholeModel(predictor, list(traced_on)).eval()
     expected = model.named_outputs(checked_on)

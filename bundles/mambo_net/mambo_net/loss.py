@@ -74,7 +74,7 @@ def _anchor_loss(from_prior: Tensor, from_posterior: Tensor, image: Tensor, band
     """Both latents must say where the outline runs; the prior also how brightness and grain change with depth."""
     outline = F.adaptive_max_pool2d(band.amax(1, keepdim=True), OUTLINE_GRID).flatten(1)
     grey = image.mean(1, keepdim=True)
-    by_depth = [F.adaptive_avg_pool2d(x, (_STYLE_DEPTHS, 1)).flatten(1) for x in (grey, grey.diff(dim=2).abs())]
+    by_depth = [F.adaptive_avg_pool1d(x.mean(3), _STYLE_DEPTHS).flatten(1) for x in (grey, grey.diff(dim=2).abs())]
     style = torch.cat([(x + 0.01).log() - (x.mean(1, keepdim=True) + 0.01).log() for x in by_depth], dim=1)
     cells = outline.shape[1]
     outlines = torch.cat([from_prior[:, :cells], from_posterior[:, :cells]])

@@ -111,9 +111,12 @@ class MamboNet(CaseNetwork):
     def sample_probabilities(self, image: Tensor, samples: int = 8) -> Tensor:
         """The mean mask probability over seeded draws from the prior. Its entropy is the uncertainty map."""
         features, prior = self.encode(image)
+        if not prior:
+            return self.predict(image, features, None).sigmoid()
         generator = torch.Generator(image.device).manual_seed(0)
-        latents = [prior.sample(generator) for _ in range(samples)] if prior else [None]
-        return torch.stack([self.predict(image, features, latent).sigmoid() for latent in latents]).mean(0)
+        latents = torch.cat([prior.sample(generator) for _ in range(samples)])
+        image, *features = (torch.cat([maps] * samples) for maps in (image, *features))
+        return self.predict(image, features, latents).sigmoid().unflatten(0, (samples, -1)).mean(0)
 
     def forward_cases(self, batch: Mapping[str, Tensor]) -> Tensors:
         image = batch["image"]

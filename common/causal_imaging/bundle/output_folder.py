@@ -18,6 +18,12 @@ _ENTRIES = {
 }
 
 
+def require_empty(folder: Path) -> None:
+    """For a command that fills a whole folder. Hidden files, such as a file manager leaves, do not count."""
+    if folder.is_file() or any(folder.glob("[!.]*")):
+        raise UserError(f"{folder} is not empty. Choose another --output_dir.")
+
+
 class OutputFolder:
     """Holds the folder's lock from construction to `release`. The system frees the lock of a killed process.
 

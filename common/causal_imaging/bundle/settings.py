@@ -33,6 +33,7 @@ _RANGES = {
     "learning_rate": (1e-12, math.inf),
     "borrow_probability": (0, 1),
     "borrow_marks": (0, 1),
+    "weight_averaging": (0, 1),
     "presence_threshold": (0, 0.999),
     "validation_fraction": (0, 0.9),
 }
@@ -54,11 +55,8 @@ def check_settings(config: str) -> None:
             parser[name] = _checked(name, parser[name], declared[name])
     given = {*typed, *vars(workflow).get("given_settings", ())}
     _adopt_settings_of_weights(parser, declared, given)
-    if (
-        parser.get("close_up")
-        and "close_up" not in given
-        and "close_up" not in str(parser.get("augmentation", "close_up"))
-    ):
+    lacks_close_ups = "augmentation" in parser and not _has_argument(parser["augmentation"], "close_up")
+    if lacks_close_ups and parser.get("close_up") and "close_up" not in given:
         logger.info("This augmentation takes no close-ups, so `close_up` is off.")
         parser["close_up"] = False
     plain = {
@@ -93,6 +91,12 @@ def referenced_names(value: Any) -> set[str]:
 def component_names(value: Any) -> list[str]:
     own = [str(value["_target_"])] if ConfigComponent.is_instantiable(value) else []
     return own + [name for child in _children(value) for name in component_names(child)]
+
+
+def _has_argument(value: Any, name: str) -> bool:
+    """Whether any component within `value` is given that argument, as something other than false."""
+    own = isinstance(value, dict) and bool(value.get(name))
+    return own or any(_has_argument(child, name) for child in _children(value))
 
 
 def _children(value: Any) -> Iterator[Any]:

@@ -5,7 +5,9 @@ import logging
 import math
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
@@ -21,12 +23,23 @@ from causal_imaging.networks.contract import Tensors
 logger = logging.getLogger(__name__)
 
 
+def _is_grey(image: np.ndarray) -> bool:
+    return len(image) == 3 and bool((image[1:] == image[0]).all())
+
+
+def on_one_channel(function: Callable[[Tensors], Tensors], batch: Tensors) -> Tensors:
+    """`function` of a batch of grey images, for a third of the work."""
+    result = function(batch | {"image": batch["image"][:, :1]})
+    return result | {"image": result["image"].expand(-1, 3, -1, -1)}
+
+
 class CaseCache(Dataset[Tensors]):
     """Each sample is one row of bytes: on the device while all fit in `cache_gb`, else in a nameless file.
 
     Attributes:
         cases: the case behind each sample.
         digest: changes with any cached pixel or label.
+        is_grey: every sample has an `image` whose three channels are equal.
     """
 
     def __init__(
@@ -39,6 +52,7 @@ class CaseCache(Dataset[Tensors]):
     ) -> None:
         self.data, self.device = data, as_device(device)
         self.cases: list[Case] = []
+        self.is_grey = True
         self._layout: dict[str, tuple[torch.dtype, torch.Size]] = {}
         self._rows: Tensor | None = None
         self._file = None
@@ -78,6 +92,7 @@ class CaseCache(Dataset[Tensors]):
                         f"After preprocessing, {sample['case'].name} differs in shape from the other cases."
                     )
                 self.cases.append(sample["case"])
+                self.is_grey = self.is_grey and "image" in tensors and _is_grey(tensors["image"].numpy())
                 yield b"".join(tensor.numpy().tobytes() for tensor in tensors.values())
         if errors:
             more = f" {len(errors) - 1} more cases have faults; `causal-imaging check` lists them." * (len(errors) > 1)
@@ -93,15 +108,19 @@ class CaseCache(Dataset[Tensors]):
         """Indices where `batch` can use them without a host sync."""
         return indices if self._file else indices.to(self.device)
 
-    def batch(self, indices: Tensor) -> Tensors:
-        """Those samples on the device, with pictures and masks as floats in 0..1."""
+    def batch(self, indices: Tensor, one_channel: bool = False) -> Tensors:
+        """Those samples on the device, with pictures and masks as floats in 0..1.
+
+        With `one_channel`, for a cache that `is_grey`, the channels of `image` are views of the first.
+        """
         rows = self._read(indices) if self._rows is None else self._rows.index_select(0, indices)
         parts = rows.split([dtype.itemsize * shape.numel() for dtype, shape in self._layout.values()], dim=1)
         batch = {
             key: part.flatten().clone().view(dtype).view(len(rows), *shape)  # the clone aligns wider types
             for (key, (dtype, shape)), part in zip(self._layout.items(), parts, strict=True)
         }
-        return to_unit_range(batch, self.device)
+        convert = partial(to_unit_range, device=self.device)
+        return on_one_channel(convert, batch) if one_channel else convert(batch)
 
     def _read(self, indices: Tensor) -> Tensor:
         assert self._file
@@ -135,10 +154,10 @@ class ShuffledBatches(CachedBatches):
     def __init__(self, dataset: CaseCache, batch_size: int) -> None:
         self.per_rank = max(2, math.ceil(min(batch_size, len(dataset)) / rank_count()))  # batch norm needs two
         super().__init__(dataset, self.per_rank * rank_count())
-        self.seed = 0
+        self.seed, self.one_channel = 0, False
 
     def __iter__(self) -> Iterator[Tensors]:
         order = torch.randperm(len(self.dataset), generator=torch.Generator().manual_seed(self.seed))
         order = order[torch.arange(len(self) * self.batch_size) % len(order)]
         mine = self.dataset.place(order.view(len(self), rank_count(), self.per_rank)[:, rank()])
-        yield from map(self.dataset.batch, mine)
+        yield from (self.dataset.batch(indices, self.one_channel) for indices in mine)

@@ -59,7 +59,7 @@ class Checkpoints:
         trainer.network.load_state_dict(state["network"])
         trainer.optimizer.load_state_dict(trainer.optimizer.state_dict() | {"state": state["optimizer"]})
         trainer.state.epoch, trainer.state.iteration = state["epoch"], state["epoch"] * len(trainer.batches)
-        trainer.resumed = True
+        trainer.average.state, trainer.resumed = state["average"], True
         self.history.rows = state["history"]
         logger.info("Resuming after epoch %d.", state["epoch"])
 
@@ -73,6 +73,7 @@ class Checkpoints:
             "identity": self.identity,
             "epoch": trainer.state.epoch,
             "network": trainer.network.state_dict(),
+            "average": trainer.average.state,
             "optimizer": trainer.optimizer.state_dict()["state"],
             "history": self.history.rows,
         }

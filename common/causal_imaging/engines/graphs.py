@@ -4,7 +4,8 @@ import logging
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -18,12 +19,35 @@ BatchFunction = Callable[[Tensors], Tensors]
 # The first call makes the optimiser's state and picks kernels. The last is watched for host syncs.
 WARM_UP_CALLS = 2
 
+# Replays share their buffers, and a capture must not meet another thread's.
+_LOCK = threading.RLock()
+
 
 @dataclass(frozen=True)
 class _Graph:
     graph: torch.cuda.CUDAGraph
     inputs: Tensors
     outputs: Tensors
+
+
+@contextmanager
+def _host_syncs(watches: bool) -> Iterator[list[str]]:
+    """The lines at which this thread waits for the GPU. PyTorch reports those of all threads."""
+    places: list[str] = []
+    thread = threading.current_thread()
+
+    def note(message: object, category: object, filename: str, lineno: int, *_: object) -> None:
+        if threading.current_thread() is thread and "called a synchronizing" in str(message):
+            places.append(f"{filename}:{lineno}")
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always")
+        warnings.showwarning = note  # type: ignore[assignment]
+        torch.cuda.set_sync_debug_mode("warn" if watches else "default")
+        try:
+            yield places
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
 
 
 class Replayed:
@@ -42,11 +66,10 @@ class Replayed:
         self._calls: Counter[Hashable] = Counter()
         self._given_up = False
         self._stream, self._memory = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
-        self._lock = threading.Lock()  # all calls go through the same buffers
 
     def __call__(self, batch: Tensors) -> Tensors:
         shapes = tuple((key, value.shape, value.dtype) for key, value in batch.items())
-        with self._lock, torch.cuda.device(self.device):
+        with _LOCK, torch.cuda.device(self.device):
             if shapes not in self.graphs and not self._given_up:
                 self._calls[shapes] += 1
                 if self._calls[shapes] <= WARM_UP_CALLS:
@@ -62,16 +85,11 @@ class Replayed:
     def _warm_up(self, batch: Tensors, watches: bool) -> Tensors:
         # A failed capture can leave CUDA's generator unusable, so look for host syncs before trying.
         self._stream.wait_stream(torch.cuda.current_stream())
-        with warnings.catch_warnings(record=True) as caught, torch.cuda.stream(self._stream):
-            warnings.simplefilter("always")
-            torch.cuda.set_sync_debug_mode("warn" if watches else "default")
-            try:
-                outputs = self.function(batch)
-            finally:
-                torch.cuda.set_sync_debug_mode("default")
+        with _host_syncs(watches) as syncs, torch.cuda.stream(self._stream):
+            outputs = self.function(batch)
         torch.cuda.current_stream().wait_stream(self._stream)
-        if syncs := [warning for warning in caught if "called a synchronizing" in str(warning.message)]:
-            self._give_up(f"{syncs[0].filename}:{syncs[0].lineno} waits for the host")
+        if syncs:
+            self._give_up(f"{syncs[0]} waits for the host")
         return outputs
 
     def _capture(self, shapes: Hashable, batch: Tensors) -> None:

@@ -145,7 +145,7 @@ def stream_samples(
         samples = samples_of(case)
         return chain(list(islice(samples, 2)), samples)  # the rest of a long clip is decoded as it is consumed
 
-    return chain.from_iterable(map_ahead(start, cases))
+    return chain.from_iterable(map_ahead(start, cases)) if len(cases) != 1 else samples_of(cases[0])
 
 
 def tensors_of(sample: Sample) -> Tensors:

@@ -15,7 +15,8 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from causal_imaging.bundle.weights import compact_state, load_weights
-from causal_imaging.engines.cache import ShuffledBatches
+from causal_imaging.engines.averaging import WeightAverage
+from causal_imaging.engines.cache import ShuffledBatches, on_one_channel
 from causal_imaging.engines.devices import as_device, has_fast_bfloat16, rank, rank_count
 from causal_imaging.engines.graphs import BatchFunction, Replayed
 from causal_imaging.engines.inferer import CaseInferer
@@ -23,6 +24,7 @@ from causal_imaging.engines.optimisation import pretrained_encoders
 from causal_imaging.engines.step import BatchLoss, CapturedStep, EagerStep, make_capturable
 from causal_imaging.errors import UserError
 from causal_imaging.networks.contract import Tensors
+from causal_imaging.transforms.augment import Augmentation
 
 logger = logging.getLogger(__name__)
 
@@ -31,12 +33,13 @@ class FastTrainer(SupervisedTrainer):
     """Trains on cached batches, and reads the loss from the device once an epoch, into `state.metrics`.
 
     Every epoch's random numbers follow from `seed` and its number alone, so a resumed run repeats an unbroken one.
-    Handlers of STARTED see the initial weights; handlers of COMPLETED see the weights rounded as they are stored.
+    Handlers of STARTED see the initial weights; handlers of COMPLETED see them as they are stored.
 
     Args:
-        augmentation: a transform of whole batches. It gets a CUDA graph of its own if it says that it is `capturable`.
+        augmentation: a transform of whole batches. An `Augmentation` that `is_pure` runs faster.
         schedule: the share of the run that is done, to a factor on the learning rate.
         ckpt_path: weights to fine-tune from, in place of the encoders' pretrained ones.
+        weight_averaging: end with the mean of the weights over this last share of the epochs.
         gradient_limit: the largest norm of the gradient.
         bfloat16: compute in bfloat16 where the hardware can.
         sync_batch_norm: share batch statistics among several GPUs.
@@ -58,6 +61,7 @@ class FastTrainer(SupervisedTrainer):
         train_handlers: Sequence[Any] = (),
         seed: int = 0,
         ckpt_path: str | Path | None = None,
+        weight_averaging: float = 0.0,
         gradient_limit: float | None = None,
         bfloat16: bool = True,
         cuda_graph: bool = True,
@@ -84,14 +88,19 @@ class FastTrainer(SupervisedTrainer):
         self._base_rates = [float(group["lr"]) * group.get("rate_factor", 1) for group in optimizer.param_groups]
         self._set_rates(1)
         self._captures = cuda_graph and device.type == "cuda" and self._can_capture()
-        if augmentation and cuda_graph and device.type == "cuda" and getattr(augmentation, "capturable", False):
-            self.augmentation = Replayed(augmentation, "Augmenting", device)
+        if isinstance(augmentation, Augmentation) and augmentation.is_pure:
+            self.batches.one_channel = self.batches.dataset.is_grey
+            if cuda_graph and device.type == "cuda":
+                self.augmentation = Replayed(augmentation, "Augmenting", device)
+        self.average = WeightAverage(network, int(weight_averaging * max_epochs))
         self._totals: Tensors = {}
         self.step: BatchFunction | None = None
 
         self.add_event_handler(Events.STARTED, self._load_initial_weights)
         self.add_event_handler(Events.EPOCH_STARTED, self._start_epoch)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._read_losses)
+        self.add_event_handler(Events.EPOCH_COMPLETED, self.average.update)
+        self.add_event_handler(Events.COMPLETED, self._adopt_average)
         self.add_event_handler(Events.COMPLETED, lambda: network.load_state_dict(compact_state(network)))
         self._register_handlers(train_handlers)
 
@@ -113,13 +122,21 @@ class FastTrainer(SupervisedTrainer):
             for encoder in pretrained_encoders(self.network):
                 encoder.load_pretrained()
 
+    def _adopt_average(self) -> None:
+        self.average.apply(self._batch_loss(), map(self._augmented, self.batches))
+
+    def _batch_loss(self) -> BatchLoss:
+        return BatchLoss(self.network, self.inferer, self.loss_function, self.bfloat16).to(self.state.device)
+
+    def _augmented(self, batch: Tensors) -> Tensors:
+        augment = self.augmentation or dict
+        return on_one_channel(augment, batch) if self.batches.one_channel else augment(batch)
+
     def build_step(self) -> BatchFunction:
-        on_gpu = self.state.device.type == "cuda"
-        if on_gpu:
-            torch.backends.cudnn.benchmark = True  # every batch has one shape
-        model: Any = BatchLoss(self.network, self.inferer, self.loss_function, self.bfloat16).to(self.state.device)
+        # No cudnn.benchmark: its search takes about as long as all of a default run's steps.
+        model: Any = self._batch_loss()
         if rank_count() > 1:
-            if self._sync_batch_norm and on_gpu:
+            if self._sync_batch_norm and self.state.device.type == "cuda":
                 model = convert_sync_batchnorm(model)  # torch's own would drop the activation in timm's norm layers
             model = DistributedDataParallel(model, find_unused_parameters=True)
         step = EagerStep(torch.compile(model) if self._compile else model, self.optimizer, self._gradient_limit)  # type: ignore[arg-type]
@@ -137,7 +154,7 @@ class FastTrainer(SupervisedTrainer):
     def _iteration(self, engine: Engine, batchdata: Tensors) -> dict[str, Any]:
         if self.schedule:
             self._set_rates(self.schedule((self.state.iteration - 0.5) / (self.state.max_epochs * len(self.batches))))
-        batch = self.augmentation(batchdata) if self.augmentation else batchdata
+        batch = self._augmented(batchdata)
         assert self.step
         terms = self.step(batch)
         self._totals = {name: self._totals.get(name, 0) + term for name, term in terms.items()}

@@ -32,9 +32,13 @@ def mask_suffix(source: Path, header: ScanHeader) -> str:
     return _volume_suffix(source) or (".png" if header.frame_count == 1 else "")
 
 
-def _write_png(path: Path, plane: NDArray) -> None:
+def _as_png(plane: NDArray) -> bytes:
+    return cv2.imencode(".png", plane)[1].tobytes()  # OpenCV's defaults are its fastest settings
+
+
+def _write_png(path: Path, png: bytes) -> None:
     with replacing(path) as partial:
-        partial.write_bytes(cv2.imencode(".png", plane)[1].tobytes())  # OpenCV's defaults are its fastest settings
+        partial.write_bytes(png)
 
 
 class MaskWriter:
@@ -76,9 +80,9 @@ class MaskWriter:
             if not self._count:
                 self.discard()  # what a killed run left
             digits = max(4, len(str(self._header.frame_count - 1)))
-            _write_png(self._partial_folder / f"{self._count:0{digits}}.png", plane)
+            _write_png(self._partial_folder / f"{self._count:0{digits}}.png", _as_png(plane))
         else:
-            self._packed.append(zlib.compress(plane.tobytes(), 1))
+            self._packed.append(zlib.compress(plane.tobytes(), 1) if self._is_volume else _as_png(plane))
         self._count += 1
 
     def close(self) -> None:
@@ -99,11 +103,11 @@ class MaskWriter:
             shutil.rmtree(self._partial_folder, ignore_errors=True)
 
     def _write_file(self) -> None:
+        if not self._is_volume:
+            _write_png(self._path, self._packed[0])
+            return
         shape = self._header.height, self._header.width
         planes = (np.frombuffer(zlib.decompress(packed), self._dtype).reshape(shape) for packed in self._packed)
-        if not self._is_volume:
-            _write_png(self._path, next(planes))
-            return
         volume = open_scan(self._source)
         assert isinstance(volume, VolumeScan)
         with replacing(self._path) as partial:

@@ -23,11 +23,11 @@ class BatchTransform(Transform):
     """A transform that takes a whole batch at once.
 
     Attributes:
-        capturable: it draws from torch's generator on the batch's device alone, and keeps no state. A CUDA graph
-            would freeze any other randomness.
+        is_pure: it keeps no state, draws only from torch's generator on the batch's device, and treats all channels
+            alike. It can then be replayed as a CUDA graph, and be given grey pictures as one channel.
     """
 
-    capturable = False
+    is_pure = False
 
 
 class Augmentation(BatchTransform):
@@ -36,7 +36,7 @@ class Augmentation(BatchTransform):
     def __init__(self, transforms: Sequence[Callable[[Tensors], Tensors]]) -> None:
         self.transforms = transforms
         # A subclass of one of ours may draw in another way, so each class must vouch for itself.
-        self.capturable = all(vars(type(transform)).get("capturable") for transform in transforms)
+        self.is_pure = all(vars(type(transform)).get("is_pure") for transform in transforms)
 
     def __call__(self, data: Tensors) -> Tensors:
         for transform in self.transforms:
@@ -77,7 +77,7 @@ class RandomAffine(BatchTransform):
         close_up: show half of the cases as the inferer's second look will: each picture zoomed in on its own mask.
     """
 
-    capturable = True
+    is_pure = True
 
     def __init__(
         self,
@@ -136,7 +136,7 @@ class RandomScanner(BatchTransform):
     All frames of a clip get the same change, so its time-intensity curve keeps its shape.
     """
 
-    capturable = True
+    is_pure = True
 
     def __init__(
         self, gamma: float = 0.45, gain: float = 0.2, depth_gain: float = 0.3, blur: float = 1.0, noise: float = 0.04
@@ -162,7 +162,7 @@ class RandomScanner(BatchTransform):
 class RandomCalipers(BatchTransform):
     """Draws a sonographer's crosses at random places on the B-mode image, so that they say nothing of the lesion."""
 
-    capturable = True
+    is_pure = True
 
     def __init__(self, probability: float = 0.2, count: int = 4) -> None:
         self.probability, self.count = probability, count

@@ -29,7 +29,7 @@ class BorrowedMarks(BatchTransform):
         probability: how often a case's marks are exchanged.
     """
 
-    capturable = True
+    is_pure = True
 
     def __init__(self, probability: float = 0.5) -> None:
         self.probability = probability
@@ -59,7 +59,7 @@ class BorrowedScanner(BatchTransform):
         probability: how often.
     """
 
-    capturable = True
+    is_pure = True
 
     def __init__(self, probability: float = 0.5) -> None:
         self.probability = probability

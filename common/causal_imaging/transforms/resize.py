@@ -7,7 +7,11 @@ from monai.transforms import Transform
 from causal_imaging.engines.samples import Sample
 from causal_imaging.io.scan import Frame
 from causal_imaging.transforms.augment import MASK_KEYS, PICTURE_KEYS
-from causal_imaging.transforms.windows import CLOSE_UP_DETAIL
+
+
+def kept_size(image_size: int, close_up: bool) -> int:
+    """The side of a preprocessed picture. Close-ups need more detail than the network's size holds."""
+    return 2 * image_size if close_up else image_size
 
 
 def resize(picture: Frame, size: int) -> Frame:
@@ -25,7 +29,7 @@ class ResizeCase(Transform):
     """
 
     def __init__(self, image_size: int, greyscale: bool | None = False, close_up: bool = False) -> None:
-        self.size, self.greyscale = image_size * (CLOSE_UP_DETAIL if close_up else 1), greyscale
+        self.size, self.greyscale = kept_size(image_size, close_up), greyscale
 
     def __call__(self, data: Sample) -> Sample:
         resized = {key: np.stack([resize(m, self.size) for m in data[key]]) for key in MASK_KEYS if key in data}

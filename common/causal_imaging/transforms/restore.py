@@ -23,7 +23,8 @@ class RestoreMasks(Transform):
     def __init__(self, threshold: float = 0.5, smallest_area: float = 0.0005, weakest_peak: float = 0.5) -> None:
         if not 0 < threshold < 1:
             raise UserError(f"The setting 'mask_threshold' must lie between 0 and 1, not {threshold}.")
-        self.cut, self.smallest_area, self.weakest_peak = logit(threshold), smallest_area, weakest_peak
+        self.cut = float(logit(threshold))  # a NumPy scalar would widen every plane to double precision
+        self.smallest_area, self.weakest_peak = smallest_area, weakest_peak
 
     def __call__(self, data: Sample) -> Sample:
         data = dict(data)
@@ -41,18 +42,25 @@ class RestoreMasks(Transform):
         return data
 
     def _without_specks(self, mask: Mask, scores: NDArray[np.float32]) -> Mask:
-        count, parts, statistics, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
+        left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
+        if not width:
+            return mask
+        box = np.s_[top : top + height, left : left + width]  # labelling all of a large scan takes milliseconds
+        count, numbered, statistics, _ = cv2.connectedComponentsWithStats(mask[box].view(np.uint8))
+        parts = np.asarray(numbered, np.int32)
         keep = statistics[:, cv2.CC_STAT_AREA] >= self.smallest_area * mask.size
         if count > 2:
             peaks = np.zeros(count, np.float32)
-            np.maximum.at(peaks, np.asarray(parts, np.int32)[mask], scores[mask] - self.cut)
+            np.maximum.at(peaks, parts[mask[box]], scores[box][mask[box]] - self.cut)
             keep &= peaks >= self.weakest_peak * (peaks * keep).max()
-        return mask if keep[1:].all() else mask & np.take(keep, np.asarray(parts, np.int32))
+        if not keep[1:].all():
+            mask[box] &= np.take(keep, parts)
+        return mask
 
 
 def expected_dice(logits: NDArray[np.float32]) -> float:
     """The Dice that the mask would get if the probabilities were true. For an empty mask, 1 − the likeliest pixel."""
-    probability, mask = expit(logits), logits > 0
-    if not mask.any():
-        return float(1 - probability.max())
-    return float(2 * probability[mask].sum() / (probability.sum() + mask.sum()))
+    if (peak := logits.max()) <= 0:
+        return float(expit(-peak))
+    probability, mask = (1 + np.tanh(logits / 2)) / 2, logits > 0  # NumPy's tanh is several times quicker than expit
+    return float(2 * probability[mask].sum() / (probability.sum() + np.count_nonzero(mask)))

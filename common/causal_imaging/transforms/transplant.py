@@ -23,7 +23,7 @@ class RandomTransplant(BatchTransform):
         shrink: the lesion is made up to this many times smaller.
     """
 
-    capturable = True
+    is_pure = True
 
     def __init__(self, probability: float = 0.5, shrink: float = 2.2) -> None:
         self.probability, self.shrink = probability, shrink

@@ -9,9 +9,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-CLOSE_UP_DETAIL = 2
-"""With close-ups, pictures are kept at this many times the network's size, so that there is detail to zoom in on."""
-
 MASK_OF = {"image": "mask", "video": "video_mask"}
 
 _CONTEXT, _MARGIN = 1.5, 0.1

@@ -1,6 +1,6 @@
 """`causal-imaging bench`. Each benchmark is imported when it is run, since `scale` must not load PyTorch itself."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ def race(
     bundle: str = "mambo_net",
     output_dir: str = "runs/race",
     peers: str | Sequence[str] = "nnunet,smp,stock",
-    seconds: float | None = None,
+    seconds: float | Mapping[str, float] | None = None,
     test_cases: int | None = None,
     label: bool = True,
     **settings: Any,
@@ -19,7 +19,8 @@ def race(
     Args:
         output_dir: gets every model, every mask and results.md.
         peers: nnunet, smp and stock, with commas between. The first two need the extra `bench`.
-        seconds: each peer's time for its training steps. By default, as long as our whole command took.
+        seconds: each peer's time for its training steps, or a mapping from peers to theirs. By default, as long as
+            our whole command took.
         test_cases: predict only this many of the test cases, evenly spread. nnU-Net takes seconds for each on a CPU.
         label: also time a prediction through MONAI Label.
         settings: for the train config: --dataset_dir, and --cases with `train` and `test` rows.

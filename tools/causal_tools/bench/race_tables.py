@@ -72,8 +72,8 @@ def speed_table(ours: Entrant, peers: Sequence[Entrant], files: int) -> str:
 
     def row(entrant: Entrant) -> list[str]:
         first, every, further, warm = own = seconds(entrant)
-        further_text = f"{1000 * further:.0f} ms" if further > 0 else "too few files to tell"
-        cells = [f"{first:.1f} s", f"{every:.1f} s", further_text, f"{1000 * warm:.0f} ms"]
+        further_text = f"{1000 * further:.1f} ms" if further > 0 else "too few files to tell"
+        cells = [f"{first:.1f} s", f"{every:.1f} s", further_text, f"{1000 * warm:.1f} ms"]
         ratios = [f" ({t / base:.1f}×)" if min(t, base) > 0 else "" for t, base in zip(own, seconds(ours), strict=True)]
         return [entrant.title, *(cells if entrant is ours else map(str.__add__, cells, ratios))]
 

@@ -3,7 +3,7 @@
 import json
 import logging
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from monai.networks.nets import BasicUNet
 from causal_imaging import load
 from causal_imaging.bundle.catalogue import bundle_folder
 from causal_imaging.bundle.commands import open_workflow
+from causal_imaging.bundle.output_folder import require_empty
 from causal_imaging.cases.listing import OUTPUT_MARKER
 from causal_imaging.engines.devices import as_device
 from causal_imaging.errors import UserError, nearest_hint
@@ -114,7 +115,7 @@ def run_race(
     bundle: str,
     folder: Path,
     peers: str | Sequence[str],
-    budget: float | None,
+    budget: float | Mapping[str, float] | None,
     test_cases: int | None,
     label: bool,
     settings: dict[str, Any],
@@ -123,11 +124,13 @@ def run_race(
     parser, device = workflow.parser, as_device(workflow.device)
     if parser.get_parsed_content("cohort").target != "mask" or parser.get("labels"):
         raise UserError("The peers are compared with a bundle that outlines one structure, such as mambo_net.")
-    for name, value in {"seconds": budget, "test_cases": test_cases}.items():
+    budgets = budget if isinstance(budget, Mapping) else dict.fromkeys(names, budget)
+    for name in budgets.keys() - names:
+        raise UserError(f"--seconds names '{name}', which is not among --peers. {nearest_hint(name, names)}")
+    for name, value in [("test_cases", test_cases), *(("seconds", value) for value in budgets.values())]:
         if value is not None and not (type(value) in (int, float) and value > 0):
             raise UserError(f"--{name} must be a positive number, not {value!r}.")
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise UserError(f"{folder} is not empty. Choose another --output_dir.")
+    require_empty(folder)
     if label:
         server_python()  # now, so that a failure to build it costs no training
     data = write_peer_data(folder / "data", {name: parser[name] for name in _DATA_SETTINGS}, test_cases)
@@ -146,8 +149,9 @@ def run_race(
         references["ours, warm, through MONAI Label"] = f"{served:.0f} ms"
     others = []
     for name in names:
-        logger.info("Training %s for %.0f s.", PEERS[name].title, budget or ours.training_seconds)
-        others.append(race.peer(name, budget or ours.training_seconds, ours))
+        allowed = budgets.get(name) or ours.training_seconds
+        logger.info("Training %s for %.0f s.", PEERS[name].title, allowed)
+        others.append(race.peer(name, allowed, ours))
     logger.info("Training ours for fewer epochs.")
     our_runs = [*race.shorter_runs(parser["epochs"], others), ours]
     parts = [

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from causal_imaging.bundle.output_folder import OutputFolder
+from causal_imaging.bundle.output_folder import OutputFolder, require_empty
 from causal_imaging.errors import UserError
 from causal_imaging.io.atomic import write_text
 
@@ -40,8 +40,8 @@ def study_folder(
     """Claim the folder. `identity` must be what its earlier runs were made with."""
     folder = require_output(output_dir)
     record = folder / RECORD
-    if not record.is_file() and any(not entry.name.startswith(".") for entry in folder.glob("*")):
-        raise UserError(f"{folder} is not empty, and holds no study. Choose another --output_dir.")
+    if not record.is_file():
+        require_empty(folder)
     claim = OutputFolder(folder, "predictions", dataset_dir)
     try:
         if record.is_file():

@@ -66,10 +66,12 @@ def training_text(name: str, config: Config, facts: Mapping[str, str]) -> str:
     optimiser, size = config["optimizer"], config["image_size"]
     rate = config["learning_rate"] if optimiser.get("lr") == "@learning_rate" else optimiser.get("lr", "at its default")
     start = facts.get("Started from", "")
+    averaged = int(config.get("weight_averaging", 0) * config["epochs"])
+    kept = f"the mean of the last {averaged} epochs' weights was" if averaged > 1 else "the last epoch's weights were"
     sentences = [
         f"The model was {name}, built as {_component(config, config['network_def'])}.",
         f"It was trained{start and ' from '}{start} for {counted(config['epochs'], 'epoch')} in batches of "
-        f"{config['batch_size']} at {size} × {size} pixels, and the last epoch's weights were kept.",
+        f"{config['batch_size']} at {size} × {size} pixels, and {kept} kept.",
         f"The optimiser was {_component(config, optimiser)}, with learning rate {rate} and schedule "
         f"{_component(config, config.get('schedule'), defaults=True)}.",
         f"The loss was {_component(config, config['loss'], defaults=True)}.",
