@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import expit, softmax
+from scipy.special import softmax
 from sklearn.metrics import roc_curve
 
 from causal_imaging.metrics.calibration import choose_threshold, fit_calibration
@@ -36,34 +36,33 @@ def test_calibration_never_reverses_the_ranking(scores):
     assert scale > 0 and np.isfinite([scale, *bias]).all()
 
 
+def calibrated(scores, positive):
+    logits = np.outer(scores, [0, 1])
+    scale, bias = fit_calibration(logits, positive)
+    return softmax(scale * logits + bias, axis=1)[:, 1]
+
+
 def test_the_threshold_is_where_two_normal_classes_cross():
     positive = np.arange(4000) % 4 == 0
     scores = np.random.default_rng(0).normal(np.where(positive, 0, -2))
-    assert choose_threshold(expit(scores), positive) == pytest.approx(expit(-1), abs=0.02)
+    probability = calibrated(scores, positive)
+    assert scores[probability >= choose_threshold(probability)].min() == pytest.approx(-1, abs=0.08)
 
 
 def test_the_threshold_is_steadier_than_the_raw_roc_curves_corner():
     rng, positive = np.random.default_rng(0), np.arange(24) % 2 == 0
-    smoothed, raw = [], []
+    ours, raw = [], []
     for _ in range(60):
-        probability = expit(rng.normal(np.where(positive, 1, -1), 1.4))
-        false_rate, true_rate, thresholds = roc_curve(positive, probability)
-        raw.append(thresholds[(true_rate - false_rate).argmax()])
-        smoothed.append(choose_threshold(probability, positive))
-    assert np.std(smoothed) < 0.8 * np.std(raw)
+        scores = rng.normal(np.where(positive, 1, -1), 1.4)
+        false_rate, true_rate, cuts = roc_curve(positive, scores)
+        raw.append(cuts[(true_rate - false_rate).argmax()])
+        probability = calibrated(scores, positive)
+        ours.append(scores[probability >= choose_threshold(probability)].min())
+    assert np.std(ours) < 0.8 * np.std(raw)
 
 
-def test_separable_classes_are_cut_in_the_middle_of_the_gap():
-    assert choose_threshold(expit([0, 0, 0, 2, 2]), [0, 0, 0, 1, 1]) == pytest.approx(expit(1))
-
-
-@pytest.mark.parametrize(
-    ("probability", "positive"), [([], []), ([0.7, 0.9], [1, 1]), ([0.3, 0.3], [0, 1]), ([1, 0], [0, 1])]
-)
-def test_the_threshold_is_a_half_where_the_cases_do_not_define_one(probability, positive):
-    assert choose_threshold(probability, positive) == 0.5
-
-
-def test_the_threshold_finds_the_cut_within_a_crowd_of_low_probabilities():
-    benign, malignant = np.linspace(0.10, 0.14, 40), [*np.linspace(0.15, 0.19, 8), *np.linspace(0.9, 0.96, 12)]
-    assert 0.13 < choose_threshold([*benign, *malignant], np.arange(60) >= 40) < 0.16
+@pytest.mark.parametrize("positives", [2, 10, 18])
+def test_separable_classes_are_cut_in_the_gap(positives):
+    positive = np.arange(20) < positives
+    probability = calibrated(4.0 * positive + np.linspace(0, 1, 20), positive)
+    assert ((probability >= choose_threshold(probability)) == positive).all()

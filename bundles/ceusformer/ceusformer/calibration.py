@@ -50,6 +50,6 @@ class Calibration:
         scale, bias = fit_calibration(logits, truth)
         malignant = list(malignant_indices(network.classes, self.malignant))
         risk = softmax(scale * logits + bias, axis=1)[:, malignant].sum(1)
-        threshold = choose_threshold(risk, [index in malignant for index in truth])
+        threshold = choose_threshold(risk) if malignant else 0.5
         _store(network, scale, bias.tolist(), threshold)
         self.history.results["Calibration"] = f"on {len(truth)} validation cases; threshold {threshold:.3f}"

@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import minimize
-from scipy.special import expit, log_softmax, logit, ndtr
-from scipy.stats import rankdata
+from scipy.special import log_softmax
 
 _PRIOR_VARIANCE = 4.0  # of the log of the scale, and of each bias
 _LOG_SCALE_LIMIT = 9.0
@@ -47,22 +46,10 @@ def fit_calibration(logits: ArrayLike, truth: ArrayLike) -> tuple[float, NDArray
     return scale, bias - bias.mean()
 
 
-def choose_threshold(probability: ArrayLike, is_positive: ArrayLike) -> float:
-    """The probability at which sensitivity + specificity (Youden's index) is greatest, on a smoothed ROC curve.
+def choose_threshold(calibrated: ArrayLike) -> float:
+    """The probability at which sensitivity + specificity (Youden's index) is expected to be greatest.
 
-    The raw curve's best corner jumps from sample to sample, and hugs one case when the classes are separable. The
-    result is 0.5 if a class has no case, or if the positive cases do not score higher on average.
+    For calibrated probabilities that is their mean, the prevalence: above it, a case's likelihood ratio exceeds 1.
+    The best corner of a few cases' ROC curve varies about twice as much.
     """
-    scores, is_positive = logit(np.clip(np.asarray(probability, float), 1e-6, 1 - 1e-6)), np.asarray(is_positive, bool)
-    # Smoothing works on ranks, as the ROC curve does. On the scores it would blur a crowd of them across the best cut.
-    ranks = rankdata(scores)
-    positives, negatives = ranks[is_positive], ranks[~is_positive]
-    if not (len(positives) and len(negatives) and positives.mean() > negatives.mean() + 1e-9):
-        return 0.5
-    bandwidth = 1.3 * ranks.std() * len(ranks) ** (-1 / 3)  # the usual rate for smoothing a distribution function
-
-    def errors(cut: float) -> float:
-        return float(ndtr((cut - positives) / bandwidth).mean() + ndtr((negatives - cut) / bandwidth).mean())
-
-    best = min(np.linspace(negatives.mean(), positives.mean(), 201), key=errors)
-    return float(expit(np.interp(best, np.sort(ranks), np.sort(scores))))
+    return float(np.mean(np.asarray(calibrated, float)))
