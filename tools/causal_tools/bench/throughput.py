@@ -5,11 +5,20 @@ from statistics import median
 from typing import Any
 
 import torch
+from ignite.engine import Engine, Events
 
 from causal_imaging.errors import UserError
 from causal_tools.bench.peers.stock import stock_trainer
 from causal_tools.bench.printing import print_table
-from causal_tools.bench.timing import gpu_name, phantom_training, seconds
+from causal_tools.bench.timing import clock, gpu_name, phantom_training
+
+
+def _epoch_seconds(trainer: Engine, device: torch.device) -> float:
+    """Without what a trainer does once a run, which on a GPU takes as long as a short epoch."""
+    times: list[float] = []
+    with trainer.add_event_handler(Events.EPOCH_STARTED | Events.EPOCH_COMPLETED, lambda: times.append(clock(device))):
+        trainer.run()
+    return times[-1] - times[0]
 
 
 def compare_training(bundle: str, cases: int, rounds: int, settings: dict[str, Any]) -> None:
@@ -25,7 +34,7 @@ def compare_training(bundle: str, cases: int, rounds: int, settings: dict[str, A
         rates: dict[str, list[float]] = {"ours": [], "stock": []}
         for round_ in range(rounds + 1):
             for name, trainer in (("ours", ours), ("stock", stock)):
-                rate = images[name] / seconds(trainer.run, device)
+                rate = images[name] / _epoch_seconds(trainer, device)
                 rates[name] += [rate] * bool(round_)
     rates["ratio"] = [first / second for first, second in zip(rates["ours"], rates["stock"], strict=True)]
     names = {"ours": "causal-imaging, images/s", "stock": "stock MONAI, images/s", "ratio": "ratio"}

@@ -15,14 +15,17 @@ from causal_imaging.cases.phantom import write_phantom
 from causal_imaging.errors import plain_user_errors
 
 
+def clock(device: torch.device) -> float:
+    """The time at which the device has finished what is queued."""
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return time.perf_counter()
+
+
 def seconds(work: Callable[[], object], device: torch.device) -> float:
-    """Includes the time that a GPU takes to finish what `work` queued."""
-    wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
-    wait()
-    started = time.perf_counter()
+    started = clock(device)
     work()
-    wait()
-    return time.perf_counter() - started
+    return clock(device) - started
 
 
 def gpu_name(device: torch.device) -> str | None:
