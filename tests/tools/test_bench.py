@@ -48,8 +48,8 @@ def test_speeds_are_ratios_to_ours_and_a_further_file_leaves_out_start_up():
     assert table(speed_table(ours, [peer], 101))["peer"] == [
         "3.0 s (0.5×)",
         "12.0 s (1.5×)",
-        "90 ms (4.5×)",
-        "50 ms (2.5×)",
+        "90.0 ms (4.5×)",
+        "50.0 ms (2.5×)",
     ]
 
 
