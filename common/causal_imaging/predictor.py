@@ -1,7 +1,7 @@
 """Predicting from Python, with the very components of a bundle's inference config."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, groupby
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import nn
 
 from causal_imaging.bundle.commands import open_workflow
 from causal_imaging.cases.case import Case
@@ -18,6 +19,7 @@ from causal_imaging.engines.samples import Opener, Sample, stream_samples
 from causal_imaging.errors import UserError, plain_user_errors
 from causal_imaging.io.reader import open_scan
 from causal_imaging.io.scan import Box
+from causal_imaging.networks.contract import Tensors
 from causal_imaging.results.case_output import measure, outlined_views, predicted_mask
 
 Source = str | Path | np.ndarray
@@ -64,10 +66,18 @@ class Predictor:
         for name in ("network", "reader"):
             self.workflow.add_property(name, required=True, config_id=name)  # type: ignore[arg-type]
         with plain_user_errors():
-            self.network, self.reader, self.inferer = self.workflow.network, self.workflow.reader, self.workflow.inferer
+            network, self.reader, inferer = self.workflow.network, self.workflow.reader, self.workflow.inferer
             self.preprocessing, self.postprocessing = self.workflow.preprocessing, self.workflow.postprocessing
             self.device, self.batch_size = as_device(self.workflow.device), self.workflow.parser["batch_size"]
-        self.predict_samples = SamplePredictor(self.network, self.inferer, self.device)
+        self.predict_samples = SamplePredictor(network, inferer, self.device)
+
+    @property
+    def network(self) -> nn.Module:
+        return self.predict_samples.network
+
+    @property
+    def inferer(self) -> Callable[..., Tensors]:
+        return self.predict_samples.inferer
 
     @overload
     def __call__(

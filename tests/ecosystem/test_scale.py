@@ -50,7 +50,7 @@ def launch(tmp_path_factory, stills, exams, mambo_run):
     blocked = {"_target_": "Lambda", "func": "$lambda sample: sample if torch.distributed.get_rank() == 0 else 1 / 0"}
     jobs = {
         "plain": ("mambo_net", "train", TINY | stills | WITHOUT_CHANCE),
-        "ceus": ("ceusformer", "train", TINY | exams | {"epochs": 1}),
+        "ceus": ("ceusformer", "train", TINY | exams | {"weight_averaging": 1.0}),
         "inference": (mambo_run, "inference", quiet | stills),
         "evaluation": (mambo_run, "evaluate", quiet | stills),
         "one_case": (mambo_run, "inference", quiet | {"dataset_dir": scans[0]}),

@@ -24,6 +24,7 @@ class PythonsOwnDraw(RandomScanner):
 def test_an_augmentation_is_captured_only_if_every_transform_vouches_for_itself():
     assert Augmentation([RandomAffine(), RandomScanner()]).is_pure
     assert not Augmentation([RandomAffine(), PythonsOwnDraw()]).is_pure
+    assert not type("Subclass", (Augmentation,), {})([RandomAffine()]).is_pure
 
 
 @needs_gpu
@@ -75,7 +76,7 @@ def test_an_interrupted_run_resumes_under_a_graph(stills, tmp_path):
 @needs_gpu
 @pytest.mark.parametrize("bundle", ["mambo_net", "ceusformer"])
 def test_replayed_predictions_from_several_threads_are_the_cpus(bundle, stills):
-    files = [stills["dataset_dir"] / row["image"] for row in read_rows(stills["cases"])[:8]]
+    files = [stills["dataset_dir"] / row["image"] for row in read_rows(stills["cases"])[:12]]
     on_gpu = load(bundle, device="cuda")
     with ThreadPoolExecutor(4) as pool:
         predictions = list(pool.map(on_gpu, files))
@@ -83,6 +84,31 @@ def test_replayed_predictions_from_several_threads_are_the_cpus(bundle, stills):
     for replayed, expected in zip(predictions, load(bundle, device="cpu")(files), strict=True):
         assert np.mean(replayed.mask != expected.mask) < 0.005
         assert replayed.confidence == pytest.approx(expected.confidence, abs=0.02)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_the_callers_torch_modes_do_not_change_a_prediction(device, stills):
+    predict, file = load("mambo_net", device=device), stills["dataset_dir"] / read_rows(stills["cases"])[0]["image"]
+    expected = predict(file).confidence
+    with torch.inference_mode(), torch.autocast(device, torch.bfloat16):
+        within = [predict(file).confidence for _ in range(3)]
+    assert [*within, predict(file).confidence] == pytest.approx([expected] * 4, abs=1e-6)
+
+
+@needs_gpu
+def test_a_graph_outlives_any_number_of_others():
+    device = torch.device("cuda", 0)
+    batch = {"x": torch.rand(64, 64, device=device)}
+
+    def captured():
+        square = Replayed(lambda batch: {"y": batch["x"] @ batch["x"]}, "Squaring", device)
+        for _ in range(3):
+            square(batch)
+        return square
+
+    kept = captured()
+    assert all(captured().graphs for _ in range(40))
+    torch.testing.assert_close(kept(batch)["y"], batch["x"] @ batch["x"])
 
 
 @needs_gpu

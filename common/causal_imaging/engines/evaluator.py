@@ -62,14 +62,15 @@ class SamplePredictor:
         def infer(batch: Tensors) -> Tensors:
             return inferer(to_unit_range(batch, device), network)
 
-        self.device = device
+        self.network, self.inferer, self.device = network, inferer, device
         self.infer = Replayed(infer, "Predicting", device) if device.type == "cuda" else infer
 
-    @torch.no_grad()
     def __call__(self, samples: list[Sample]) -> list[Sample]:
         if readable := [sample for sample in samples if "error" not in sample]:
-            batch = {key: value.to(self.device) for key, value in collate(readable).items()}
-            for name, values in self.infer(batch).items():
+            # The caller's own modes would change the result, and a graph would keep them for later callers.
+            with torch.inference_mode(False), torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+                outputs = self.infer({key: value.to(self.device) for key, value in collate(readable).items()})
+            for name, values in outputs.items():
                 for sample, value in zip(readable, values.float().cpu().numpy(), strict=True):
                     sample[name] = value
         return samples

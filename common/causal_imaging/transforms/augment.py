@@ -36,7 +36,7 @@ class Augmentation(BatchTransform):
     def __init__(self, transforms: Sequence[Callable[[Tensors], Tensors]]) -> None:
         self.transforms = transforms
         # A subclass of one of ours may draw in another way, so each class must vouch for itself.
-        self.is_pure = all(vars(type(transform)).get("is_pure") for transform in transforms)
+        self.is_pure = type(self) is Augmentation and all(vars(type(each)).get("is_pure") for each in transforms)
 
     def __call__(self, data: Tensors) -> Tensors:
         for transform in self.transforms:

@@ -85,7 +85,7 @@ def training_text(name: str, config: Config, facts: Mapping[str, str]) -> str:
         sentences.append(
             "Probabilities were not calibrated and the threshold was 0.5, for want of validation cases of each class."
             if calibration.startswith("none")
-            else "Calibration was fitted on validation cases alone, and the threshold was their mean probability."
+            else "Calibration was fitted on validation cases alone; any threshold for malignancy was their mean risk."
         )
     if hardware := facts.get("Trained on"):
         sentences.append(f"Training ran on {hardware}.")
