@@ -63,6 +63,10 @@ def test_each_acoustic_effect_changes_the_bmode_picture_alone(effect, batch):
     assert all(torch.equal(changed[key], batch[key]) for key in ("mask", "video", "video_mask"))
 
 
+def test_pictures_that_are_not_ultrasound_get_no_acoustics(batch):
+    assert torch.equal(RandomAcoustics(ultrasound=False)(batch)["image"], batch["image"])
+
+
 def test_a_shadow_darkens_a_column_down_to_the_bottom():
     torch.manual_seed(0)
     shaded = RandomAcoustics(0, 0, 0, 1, 1, 0)({"image": torch.ones(8, 1, 64, 64)})["image"]

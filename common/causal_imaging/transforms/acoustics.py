@@ -24,6 +24,7 @@ class RandomAcoustics(BatchTransform):
         shadow: the most that a shadow darkens. It starts at a random place, so it says nothing of the lesion.
         shadow_probability: how often there is one.
         contrast: the largest change of contrast, as a natural logarithm.
+        ultrasound: False leaves the pictures as they are: an endoscope has no beam.
     """
 
     is_pure = True
@@ -36,12 +37,13 @@ class RandomAcoustics(BatchTransform):
         shadow: float = 0.7,
         shadow_probability: float = 0.3,
         contrast: float = 0.5,
+        ultrasound: bool | None = True,
     ) -> None:
         self.blur, self.speckle, self.unevenness, self.contrast = blur, speckle, unevenness, contrast
-        self.shadow, self.shadow_probability = shadow, shadow_probability
+        self.shadow, self.shadow_probability, self.ultrasound = shadow, shadow_probability, ultrasound
 
     def __call__(self, data: Tensors) -> Tensors:
-        if "image" not in data:
+        if "image" not in data or not self.ultrasound:
             return data
         image = data["image"]
         cells = F.avg_pool2d(image, _RESOLUTION_CELL)
