@@ -25,7 +25,7 @@ PAIRED_TESTS = (
     "networks fixed, and a two-sided paired t-test over the runs, which share training data and so are not "
     "independent. P-values are not adjusted for the number of comparisons."
 )
-_UNSAID = ("fused", "params", "lr", "pretrained")
+_UNSAID = ("fused", "params", "lr", "pretrained", "ultrasound")
 
 
 def card_facts(bundle: Path) -> dict[str, str]:
@@ -41,20 +41,31 @@ def _setting(name: str, value: Any) -> str:
     return f"{name.replace('_', ' ')} {value if isinstance(value, str) else json.dumps(value)}"
 
 
+def _resolved(config: Config, argument: Any) -> Any:
+    return config.get(argument[1:]) if isinstance(argument, str) and argument.startswith("@") else argument
+
+
+def _is_off(config: Config, transform: Any) -> bool:
+    """Disabled in MONAI's way, or meant for ultrasound in a run on other pictures."""
+    arguments = transform if isinstance(transform, dict) else {}
+    is_disabled = str(_resolved(config, arguments.get("_disabled_"))).lower() == "true"
+    return is_disabled or not _resolved(config, arguments.get("ultrasound", True))
+
+
 def _component(config: Config, value: Any, defaults: bool = False) -> str:
     """`Name (argument value, …)`, with references to settings resolved."""
     if not isinstance(value, dict) or "_target_" not in value:
         return "none" if value is None else str(value)
     if isinstance(value.get("transforms"), list):
-        return ", ".join(_component(config, part, defaults) for part in value["transforms"]) or "none"
+        used = [part for part in value["transforms"] if not _is_off(config, part)]
+        return ", ".join(_component(config, part, defaults) for part in used) or "none"
     arguments = dict(value)
     if defaults and callable(target := locate(value["_target_"])):
         parameters = inspect.signature(target).parameters.values()
         arguments = {p.name: p.default for p in parameters if p.default is not p.empty} | arguments
     words = []
     for name, argument in arguments.items():
-        if isinstance(argument, str) and argument.startswith("@"):
-            argument = config.get(argument[1:])
+        argument = _resolved(config, argument)
         is_plain = isinstance(argument, int | float | str) and not str(argument).startswith(("$", "@"))
         if is_plain and not name.startswith("_") and not name.endswith(_UNSAID):
             words.append(_setting(name, argument))
