@@ -6,7 +6,7 @@ from torch import Tensor
 
 from causal_imaging.networks.contract import Tensors
 from causal_imaging.networks.decoder import resize_like
-from causal_imaging.transforms.augment import BatchTransform
+from causal_imaging.transforms.augment import BatchTransform, uniform
 from causal_imaging.transforms.windows import pixel_centres
 
 # A beam is about twice as wide as its pulse is long. In pixels, rows before columns.
@@ -51,13 +51,13 @@ class RandomAcoustics(BatchTransform):
         speckle = _noise(image, cells.shape[2:]) * (self.speckle * _strength(image, _SPECKLED_SHARE))
         uneven = _noise(image, _GAIN_GRID) * (self.unevenness * _strength(image))
         image = image * ((speckle + uneven).exp() * (1 - self._shadow(image)))
-        contrast = (self.contrast * (2 * _strength(image) - 1)).exp()
+        contrast = uniform(image, self.contrast).exp()
         return data | {"image": image.mean((1, 2, 3), keepdim=True).lerp(image, contrast).clamp(0, 1)}
 
     def _shadow(self, image: Tensor) -> Tensor:
         """A soft column, from some depth down."""
         ys, xs = (pixel_centres(side, image.device) for side in image.shape[-2:])
-        middle, width, top = 2 * _strength(image) - 1, 0.05 + 0.2 * _strength(image), 1.2 * _strength(image) - 0.8
+        middle, width, top = uniform(image, 1), 0.05 + 0.2 * _strength(image), 1.2 * _strength(image) - 0.8
         across = (-((xs - middle) / width).square()).exp() * (self.shadow * _strength(image, self.shadow_probability))
         return across * (8 * (ys[:, None] - top)).sigmoid()
 

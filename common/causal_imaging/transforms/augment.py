@@ -51,13 +51,13 @@ def _case_by_case(transform: Callable[[Tensors], Tensors], batch: Tensors) -> Te
     return list_data_collate([{key: convert_to_tensor(case[key], track_meta=False) for key in batch} for case in cases])
 
 
-def _uniform(like: Tensor, spread: float) -> Tensor:
+def uniform(like: Tensor, spread: float) -> Tensor:
     """One number in ±spread per case, shaped to broadcast over `like`."""
     return (2 * torch.rand(len(like), *[1] * (like.ndim - 1), device=like.device) - 1) * spread
 
 
 def _chance(like: Tensor, probability: float) -> Tensor:
-    return _uniform(like, 1).abs() < probability
+    return uniform(like, 1).abs() < probability
 
 
 def _pictures(batch: Tensors) -> list[str]:
@@ -97,7 +97,7 @@ class RandomAffine(BatchTransform):
     def __call__(self, data: Tensors) -> Tensors:
         first = data[_pictures(data)[0]]
         cases = first.new_empty(len(first), 1)
-        angle, stretch = _uniform(cases, math.radians(self.degrees)), _uniform(cases, self.stretch / 2)
+        angle, stretch = uniform(cases, math.radians(self.degrees)), uniform(cases, self.stretch / 2)
         scale_x = stretch.exp() * (1 - 2 * _chance(cases, self.flips[0]).float())
         scale_y = (-stretch).exp() * (1 - 2 * _chance(cases, self.flips[1]).float())
         from_x = torch.cat([scale_x * angle.cos(), scale_x * angle.sin()], dim=1)[:, None, None]
@@ -112,13 +112,13 @@ class RandomAffine(BatchTransform):
 
     def _windows(self, data: Tensors, cases: Tensor) -> dict[str, Window]:
         """What is shown of each picture. All pictures of a case share the random numbers."""
-        offset = torch.cat([_uniform(cases, 1) for _ in "xy"], dim=1)
-        whole = Window(2 * self.shift * offset, _uniform(cases, self.zoom).exp())
+        offset = torch.cat([uniform(cases, 1) for _ in "xy"], dim=1)
+        whole = Window(2 * self.shift * offset, uniform(cases, self.zoom).exp())
         windows = dict.fromkeys(_pictures(data), whole)
         if not self.close_up:
             return windows
-        is_chosen, scale = _chance(cases, 0.5), _uniform(cases, 0.3).exp()
-        anywhere = Window(0.5 * offset, 0.25 + _uniform(cases, 0.15))
+        is_chosen, scale = _chance(cases, 0.5), uniform(cases, 0.3).exp()
+        anywhere = Window(0.5 * offset, 0.25 + uniform(cases, 0.15))
         for key, name in MASK_OF.items():
             if key in data and name in data:
                 lesion = lesion_window(data[name])
@@ -151,11 +151,11 @@ class RandomScanner(BatchTransform):
         padded = F.pad(planes, (1, 1, 1, 1), mode="replicate")
         rows = padded[..., :-2, :] + padded[..., 1:-1, :] + padded[..., 2:, :]
         smooth = (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9
-        planes = planes.lerp(smooth, _uniform(planes, self.blur) * _chance(planes, 0.5))  # below 0 it sharpens
-        planes = (planes.clamp(1e-4, 1).log() * _uniform(planes, self.gamma).exp()).exp()
+        planes = planes.lerp(smooth, uniform(planes, self.blur) * _chance(planes, 0.5))  # below 0 it sharpens
+        planes = (planes.clamp(1e-4, 1).log() * uniform(planes, self.gamma).exp()).exp()
         depth = torch.linspace(-1, 1, planes.shape[2], device=planes.device)[:, None]
-        gain = (_uniform(planes, self.gain) + _uniform(planes, self.depth_gain) * depth).exp()
-        noise = torch.randn_like(planes[:, :1]) * _uniform(planes, self.noise).clamp(min=0)
+        gain = (uniform(planes, self.gain) + uniform(planes, self.depth_gain) * depth).exp()
+        noise = torch.randn_like(planes[:, :1]) * uniform(planes, self.noise).clamp(min=0)
         return (planes * gain + noise).clamp(0, 1).view(picture.shape)
 
 
@@ -180,5 +180,5 @@ class RandomCalipers(BatchTransform):
         )
         strokes_y, strokes_x = torch.cat([rows == 0, rows <= arm], 1), torch.cat([columns <= arm, columns == 0], 1)
         crosses = (strokes_y.float().transpose(1, 2) @ strokes_x.float()).clamp(max=1)[:, None]
-        brightness = (0.85 + _uniform(image, 0.15)) * _chance(image, self.probability)
+        brightness = (0.85 + uniform(image, 0.15)) * _chance(image, self.probability)
         return data | {"image": torch.maximum(image, crosses * brightness)}
