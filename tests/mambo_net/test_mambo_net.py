@@ -62,7 +62,7 @@ def test_every_parameter_of_every_ablation_learns(settings, batch):
 def test_only_a_pretrained_encoders_depthwise_filters_are_frozen():
     parameters = dict(MamboNet("test_convnext").named_parameters())
     frozen = {name for name, parameter in parameters.items() if not parameter.requires_grad}
-    assert frozen == {name for name in parameters if name.endswith("conv_dw.weight")} != set()
+    assert frozen == {name for name in parameters if ".conv_dw." in name} != set()
 
 
 def test_prediction_is_deterministic_and_sampling_the_prior_differs_from_it(batch):

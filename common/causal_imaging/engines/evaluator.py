@@ -15,6 +15,7 @@ from causal_imaging.cases.case import Case
 from causal_imaging.engines.devices import as_device, rank, rank_count
 from causal_imaging.engines.graphs import Replayed
 from causal_imaging.engines.inferer import CaseInferer
+from causal_imaging.engines.memory import reusing_memory
 from causal_imaging.engines.samples import CaseReader, Sample, collate, stream_samples, to_unit_range
 from causal_imaging.networks.contract import Tensors
 
@@ -105,7 +106,7 @@ class CaseEvaluator(SupervisedEvaluator):
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         if self.state.epoch_length != 0:  # validation_fraction 0 is a choice, not a cause for MONAI's warning
-            with self.mode(self.network):
+            with self.mode(self.network), reusing_memory(self.state.device):
                 super().run(global_epoch)
 
     def _iteration(self, engine: Engine, batchdata: Any) -> Any:

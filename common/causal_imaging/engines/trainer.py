@@ -20,6 +20,7 @@ from causal_imaging.engines.cache import ShuffledBatches, on_one_channel
 from causal_imaging.engines.devices import as_device, has_fast_bfloat16, rank, rank_count
 from causal_imaging.engines.graphs import BatchFunction, Replayed
 from causal_imaging.engines.inferer import CaseInferer
+from causal_imaging.engines.memory import reusing_memory
 from causal_imaging.engines.optimisation import pretrained_encoders
 from causal_imaging.engines.step import BatchLoss, CapturedStep, EagerStep, make_capturable
 from causal_imaging.errors import UserError
@@ -103,6 +104,10 @@ class FastTrainer(SupervisedTrainer):
         self.add_event_handler(Events.COMPLETED, self._adopt_average)
         self.add_event_handler(Events.COMPLETED, lambda: network.load_state_dict(compact_state(network)))
         self._register_handlers(train_handlers)
+
+    def run(self) -> None:  # type: ignore[override]
+        with reusing_memory(self.state.device):
+            super().run()
 
     def _can_capture(self) -> bool:
         if rank_count() > 1:

@@ -31,7 +31,7 @@ class Encoder(nn.Module):
         """ConvNeXt's 7×7 ones. Their gradient is the slowest part of a step on a CPU, and gained nothing in trials."""
         for layer in self.pyramid.modules():
             if isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1 and layer.kernel_size[0] >= 7:
-                layer.weight.requires_grad_(False)
+                layer.requires_grad_(False)  # for the bias alone, PyTorch would still work out the filters' gradient
 
     def _create(self, pretrained: bool) -> nn.Module:
         return timm.create_model(self.name, pretrained=pretrained, features_only=True, in_chans=self.in_channels)

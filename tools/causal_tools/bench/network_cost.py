@@ -9,6 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from causal_imaging.engines.evaluator import SamplePredictor
 from causal_imaging.engines.graphs import WARM_UP_CALLS
+from causal_imaging.engines.memory import reusing_memory
 from causal_imaging.networks.contract import run_network
 from causal_imaging.transforms.augment import PICTURE_KEYS
 from causal_tools.bench.printing import print_table
@@ -24,9 +25,10 @@ def measure_cost(bundle: str, overlays: Sequence[str], rounds: int, settings: di
     on_gpu = device.type == "cuda"
 
     def milliseconds(work: Callable[[], object]) -> str:
-        for _ in range(WARM_UP_CALLS + 2 if on_gpu else 1):
-            work()
-        return f"{1000 * median(seconds(work, device) for _ in range(rounds)):.1f} ms"
+        with reusing_memory(device):
+            for _ in range(WARM_UP_CALLS + 2 if on_gpu else 1):
+                work()
+            return f"{1000 * median(seconds(work, device) for _ in range(rounds)):.1f} ms"
 
     step = trainer.build_step()
     rows = [[f"training step of {trainer.batches.batch_size}", milliseconds(lambda: step(batch))]]

@@ -28,6 +28,7 @@ def compare_training(bundle: str, cases: int, rounds: int, settings: dict[str, A
         with torch.no_grad():
             if "class_logits" in ours.inferer(next(iter(ours.batches)), ours.network.eval()):
                 raise UserError("This benchmark is for bundles that only outline. Try `causal-imaging bench cost`.")
+        ours.resumed = True  # so that it fetches no pretrained weights, whose values cost no time
         pairs = [(case.source, case.masks[0]) for case in cache.cases]
         stock = stock_trainer(copy.deepcopy(ours.network), pairs, parser["image_size"], parser["batch_size"], device)
         images = {"ours": len(ours.batches) * ours.batches.batch_size, "stock": len(cache)}

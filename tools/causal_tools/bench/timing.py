@@ -40,4 +40,4 @@ def phantom_training(
     with TemporaryDirectory() as folder, plain_user_errors():
         table = write_phantom(Path(folder), test_fraction=0, **phantom)
         fixed = {"dataset_dir": folder, "cases": table, "validation_fraction": 0, "train#handlers": []}
-        yield open_workflow(bundle, "train", overlays, **{"pretrained": False} | settings | fixed)
+        yield open_workflow(bundle, "train", overlays, **settings | fixed)
