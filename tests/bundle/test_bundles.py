@@ -48,7 +48,8 @@ def test_the_shipped_weights_outline_phantom_lesions(bundle, stills, tmp_path):
 def test_the_large_overlay_swaps_the_encoder_and_slows_its_learning(bundle):
     parser = open_workflow(bundle, "train", ["large.json"], device="cpu", bundle_root=BUNDLES / bundle).parser
     assert parser.get_parsed_content("network").encoder.channels[-1] == 768
-    assert {group["rate_factor"] for group in parser.get_parsed_content("optimizer").param_groups} == {0.1, 1}
+    factors = {group["rate_factor"] for group in parser.get_parsed_content("optimizer").param_groups}
+    assert factors == {"mambo_net": {0.1, 1}, "ceusformer": {0.02, 0.1, 1}}[bundle]
 
 
 @pytest.mark.parametrize("augmentation", [None, f"%{BUNDLES}/mambo_net/configs/paper.json::augmentation"], ids=bool)

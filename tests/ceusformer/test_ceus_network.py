@@ -4,6 +4,7 @@ import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 from causal_imaging.bundle.commands import open_workflow
+from causal_imaging.engines.optimisation import parameter_groups
 from causal_imaging.errors import UserError
 from causal_imaging.networks.encoder import Encoder
 from ceusformer import CeusFormer, CeusLoss
@@ -115,3 +116,19 @@ def test_the_mask_loss_is_cross_entropy_dice_and_iou_of_the_cases_that_have_a_ma
     assert terms["mask"].item() == pytest.approx(expected.item(), abs=1e-3)
     binary = F.binary_cross_entropy_with_logits(classes[:, 1] - classes[:, 0], torch.tensor([0.0, 1.0]))
     assert terms["diagnosis"].item() == pytest.approx(binary.item())
+
+
+def test_the_up_bridges_change_a_pretrained_pyramid_slowly_and_a_new_one_at_the_full_rate(batch):
+    def added(pretrained):
+        torch.manual_seed(0)
+        network, sizes = CeusFormer(**SMALL | {"pretrained": pretrained}), []
+        network.up[-1].register_forward_hook(lambda _, given, result: sizes.append((result - given[0]).std()))
+        groups = [group | {"lr": 0.01 * group["rate_factor"]} for group in parameter_groups(network)]
+        optimiser = torch.optim.AdamW(groups)
+        for _ in range(4):
+            optimiser.zero_grad()
+            sum(CeusLoss()(network.forward_cases(batch), batch).values()).backward()
+            optimiser.step()
+        return sizes[-1]
+
+    assert added(pretrained=True) < added(pretrained=False) / 5

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from causal_imaging.layers import BackdoorAdjustment, FactorDictionary, FrontdoorAdjustment
 from causal_imaging.networks.decoder import resize_like
+from causal_imaging.networks.encoder import Graft
 from causal_imaging.networks.tracing import branches_on_size
 from ceusformer.transformer import stack_frames
 
@@ -81,10 +82,7 @@ class UpBridge(nn.Module):
         self.project = nn.Conv2d(frames * width, width, 1)
         self.adjustment = adjustment
         self.norm = nn.BatchNorm2d(width)
-        self.merge = nn.Conv2d(channels + width, channels, 1)
-        # The bridge starts by adding next to nothing, which leaves a pretrained pyramid as it was.
-        nn.init.normal_(self.merge.weight, std=1e-3)
-        nn.init.zeros_(self.merge.bias)  # type: ignore[arg-type]
+        self.merge = Graft(channels + width, channels)
 
     def forward(self, features: Tensor, tokens: Tensor, dictionaries: Dictionaries) -> Tensor:
         sent = self.norm(resize_like(self.adjustment(self.project(stack_frames(tokens)), dictionaries), features))

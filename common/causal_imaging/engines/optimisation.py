@@ -6,24 +6,29 @@ from typing import Any
 
 from torch import nn
 
-from causal_imaging.networks.encoder import Encoder
+from causal_imaging.networks.encoder import Encoder, Graft
 
 
 def pretrained_encoders(network: nn.Module) -> list[Encoder]:
     return [module for module in network.modules() if isinstance(module, Encoder) and module.pretrained]
 
 
-def parameter_groups(network: nn.Module, pretrained_factor: float = 0.2) -> list[dict[str, Any]]:
-    """Pretrained encoders learn more slowly than the rest, and biases and norms are spared weight decay.
+def parameter_groups(
+    network: nn.Module, pretrained_factor: float = 0.2, graft_factor: float = 0.02
+) -> list[dict[str, Any]]:
+    """Pretrained encoders, and grafts onto them, learn more slowly than the rest. Biases and norms do not decay.
 
     The trainer multiplies the optimiser's learning rate by each group's `rate_factor`.
     """
-    pretrained = {parameter for encoder in pretrained_encoders(network) for parameter in encoder.parameters()}
-    groups: dict[tuple[bool, bool], dict[str, Any]] = {}
+    encoders = pretrained_encoders(network)
+    grafts = [module for module in network.modules() if isinstance(module, Graft) and encoders]
+    factors = {parameter: pretrained_factor for encoder in encoders for parameter in encoder.parameters()}
+    factors |= {parameter: graft_factor for graft in grafts for parameter in graft.parameters()}
+    groups: dict[tuple[float, bool], dict[str, Any]] = {}
     for parameter in network.parameters():
-        is_slow, decays = parameter in pretrained, parameter.ndim > 1
-        options = {"rate_factor": pretrained_factor if is_slow else 1} | ({} if decays else {"weight_decay": 0})
-        groups.setdefault((is_slow, decays), {"params": [], **options})["params"].append(parameter)
+        factor, decays = factors.get(parameter, 1), parameter.ndim > 1
+        options = {"rate_factor": factor} | ({} if decays else {"weight_decay": 0})
+        groups.setdefault((factor, decays), {"params": [], **options})["params"].append(parameter)
     return list(groups.values())
 
 

@@ -71,6 +71,19 @@ class Encoder(nn.Module):
         return [features[level] for level in self.levels]
 
 
+class Graft(nn.Conv2d):
+    """A 1×1 convolution whose output is added to an encoder's features. It starts by adding next to nothing.
+
+    Adam moves all of its weights at once, so at the full rate it would drown pretrained features within an epoch or
+    two. `parameter_groups` therefore gives it a rate of its own.
+    """
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__(in_channels, out_channels, 1)
+        nn.init.normal_(self.weight, std=1e-3)
+        nn.init.zeros_(self.get_parameter("bias"))
+
+
 def standardise(image: Tensor) -> Tensor:
     """Give each picture mean 0 and deviation about 1, which takes out the scanner's overall gain."""
     centred = image - image.mean((1, 2, 3), keepdim=True)
