@@ -21,7 +21,8 @@ CODECS = [
 def write_video(path, codec="libx264", pixels="yuv420p", stamps=range(20)):
     with av.open(str(path), "w", options={"movflags": "faststart"} if path.suffix == ".mp4" else {}) as container:
         stream = container.add_stream(codec, rate=10, options={"crf": "8", "qmax": "2"})
-        stream.height, stream.width, stream.pix_fmt = *CLIP.shape[1:3], pixels
+        container.metadata["title"] = "Mueller"
+        stream.cctx.height, stream.cctx.width, stream.cctx.pix_fmt = *CLIP.shape[1:3], pixels
         for stamp, picture in zip(stamps, CLIP, strict=True):
             frame = av.VideoFrame.from_ndarray(picture, "rgb24")
             frame.pts = stamp
@@ -58,6 +59,14 @@ def test_rotation_is_applied_as_a_player_does(tmp_path, cosine, sine, turns):
     content[matrix : matrix + 20] = (np.array([cosine, sine, 0, -sine, cosine]) << 16).astype(">i4").tobytes()
     (tmp_path / "a.mp4").write_bytes(content)
     assert gap(open_scan(tmp_path / "a.mp4").frame(), np.rot90(CLIP[0], turns)) < 2.5
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.avi"])
+def test_a_title_that_is_not_utf8_does_no_harm(tmp_path, name):
+    content = write_video(tmp_path / name).read_bytes()
+    assert b"Mueller" in content
+    (tmp_path / name).write_bytes(content.replace(b"Mueller", "Müller ".encode("latin-1")))
+    assert gap(np.stack(list(open_scan(tmp_path / name).frames())), CLIP) < 2.5
 
 
 def test_playlist_named_as_a_video_is_not_followed(tmp_path):

@@ -75,11 +75,11 @@ def draw_clip(still: Frame, site: Site | None, earliness: float, rng: np.random.
 
 
 def write_clip(path: Path, clip: PhantomClip) -> None:
-    with replacing(path) as partial, av.open(str(partial), "w") as container:
+    with replacing(path) as partial, av.open(partial, "w") as container:
         stream = container.add_stream("mpeg4", rate=FRAMES_PER_SECOND)
-        stream.height, stream.width = clip.frames.shape[1:3]
+        stream.cctx.height, stream.cctx.width = clip.frames.shape[1:3]
         # Key frames only, at one quality: otherwise the compression would tell a frame's place in the clip.
-        stream.options = {"qmin": "3", "qmax": "3", "g": "1", "threads": "1"}
+        stream.cctx.options = {"qmin": "3", "qmax": "3", "g": "1", "threads": "1"}
         for frame in clip.frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         container.mux(stream.encode())

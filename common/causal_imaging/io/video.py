@@ -22,7 +22,7 @@ _OPTIONS = {
 
 
 def _open(path: Path) -> InputContainer:
-    container = av.open(str(path.absolute()), options=_OPTIONS, metadata_errors="ignore")
+    container = av.open(path.absolute(), options=_OPTIONS)
     if not container.streams.video:
         container.close()
         raise damaged(path, "it holds no video stream")
@@ -45,7 +45,7 @@ def _frame_times(path: Path) -> tuple[float, ...]:
     """Walk the packets without decoding them. FFmpeg reports no error for a clip that is cut short."""
     with _open(path) as container:
         stream = container.streams.video[0]
-        check_size(path, max(stream.height, 1), max(stream.width, 1), max(stream.frames, 1))
+        check_size(path, max(stream.cctx.height, 1), max(stream.cctx.width, 1), max(stream.frames, 1))
         is_avi = container.format.name == "avi"
         stamps: list[int] = []
         whole = 0
@@ -88,7 +88,7 @@ class VideoScan(StoredScan):
         with _open(self.path) as container:
             stream = container.streams.video[0]
             # Where every frame stands alone, the others need no decoding.
-            can_skip = stream.codec_context.codec.intra_only
+            can_skip = stream.cctx.codec.intra_only
             packets = container.demux(stream)
             if can_skip:
                 shown = (packet for packet in packets if packet.size and not packet.is_discard)
