@@ -20,7 +20,7 @@ CODECS = [
 
 def write_video(path, codec="libx264", pixels="yuv420p", stamps=range(20)):
     with av.open(str(path), "w", options={"movflags": "faststart"} if path.suffix == ".mp4" else {}) as container:
-        stream = container.add_stream(codec, rate=10, options={"crf": "8", "qmax": "2"})
+        stream = container.add_stream(codec, rate=10, options={"crf": "8"} if codec == "libx264" else {"qmax": "2"})
         container.metadata["title"] = "Mueller"
         stream.cctx.height, stream.cctx.width, stream.cctx.pix_fmt = *CLIP.shape[1:3], pixels
         for stamp, picture in zip(stamps, CLIP, strict=True):

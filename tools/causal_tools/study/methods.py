@@ -91,7 +91,7 @@ def training_text(name: str, config: Config, facts: Mapping[str, str]) -> str:
     if isinstance(groups := optimiser.get("params"), dict) and start.startswith("pretrained"):
         sentences.insert(3, f"Pretrained layers learned at a factor of that rate: {_component(config, groups, True)}.")
     if "convnext" in start:
-        sentences.insert(3, "The pretrained depthwise filters were frozen.")
+        sentences.insert(3, "The pretrained depthwise layers were frozen.")
     if calibration := facts.get("Calibration"):
         sentences.append(
             "Probabilities were not calibrated and the threshold was 0.5, for want of validation cases of each class."
