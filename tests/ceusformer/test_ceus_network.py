@@ -123,7 +123,7 @@ def test_the_up_bridges_change_a_pretrained_pyramid_slowly_and_a_new_one_at_the_
         torch.manual_seed(0)
         network, sizes = CeusFormer(**SMALL | {"pretrained": pretrained}), []
         network.up[-1].register_forward_hook(lambda _, given, result: sizes.append((result - given[0]).std()))
-        groups = [group | {"lr": 0.01 * group["rate_factor"]} for group in parameter_groups(network)]
+        groups = [group | {"lr": 0.01 * group["rate_factor"]} for group in parameter_groups(network, 0.2, 0.02)]
         optimiser = torch.optim.AdamW(groups)
         for _ in range(4):
             optimiser.zero_grad()

@@ -14,16 +14,20 @@ def pretrained_encoders(network: nn.Module) -> list[Encoder]:
 
 
 def parameter_groups(
-    network: nn.Module, pretrained_factor: float = 0.2, graft_factor: float = 0.02
+    network: nn.Module, pretrained_factor: float = 0.2, graft_factor: float | None = None
 ) -> list[dict[str, Any]]:
-    """Pretrained encoders, and grafts onto them, learn more slowly than the rest. Biases and norms do not decay.
+    """Pretrained encoders learn more slowly than the rest, and biases and norms are spared weight decay.
 
     The trainer multiplies the optimiser's learning rate by each group's `rate_factor`.
+
+    Args:
+        graft_factor: for the `Graft`s of a network with a pretrained encoder. None leaves them at the full rate.
     """
     encoders = pretrained_encoders(network)
-    grafts = [module for module in network.modules() if isinstance(module, Graft) and encoders]
     factors = {parameter: pretrained_factor for encoder in encoders for parameter in encoder.parameters()}
-    factors |= {parameter: graft_factor for graft in grafts for parameter in graft.parameters()}
+    if encoders and graft_factor is not None:
+        grafts = [module for module in network.modules() if isinstance(module, Graft)]
+        factors |= {parameter: graft_factor for graft in grafts for parameter in graft.parameters()}
     groups: dict[tuple[float, bool], dict[str, Any]] = {}
     for parameter in network.parameters():
         factor, decays = factors.get(parameter, 1), parameter.ndim > 1

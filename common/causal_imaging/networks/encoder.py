@@ -74,8 +74,8 @@ class Encoder(nn.Module):
 class Graft(nn.Conv2d):
     """A 1×1 convolution whose output is added to an encoder's features. It starts by adding next to nothing.
 
-    Adam moves all of its weights at once, so at the full rate it would drown pretrained features within an epoch or
-    two. `parameter_groups` therefore gives it a rate of its own.
+    Adam moves all of its weights at once, so at the full rate it comes to outweigh pretrained features.
+    `parameter_groups` can give it a rate of its own.
     """
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
