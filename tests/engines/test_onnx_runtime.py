@@ -35,16 +35,27 @@ def plain():
 def converts(stand_in, batch=BATCH):
     """Whether it ends on a graph. Every answer on the way must be PyTorch's."""
     for _ in range(3):
-        found, expected = run_network(stand_in.refreshed(), batch), run_network(stand_in.network, batch)
-        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+        with stand_in.for_a_batch():
+            found = run_network(stand_in, batch)
+        torch.testing.assert_close(found, run_network(stand_in.network, batch), atol=1e-4, rtol=1e-4)
     return any(stand_in.graphs.values())
 
 
 def test_the_first_batch_waits_for_no_conversion_however_many_passes_it_takes():
-    stand_in = OnnxNetwork(plain()).refreshed()
-    for _ in range(3):
-        run_network(stand_in, BATCH)
+    with OnnxNetwork(plain()).for_a_batch() as stand_in:
+        for _ in range(3):
+            run_network(stand_in, BATCH)
     assert not stand_in.graphs and converts(stand_in)
+
+
+@pytest.mark.skipif("OpenMP" not in torch.__config__.parallel_info().splitlines()[-1], reason="only its threads spin")
+def test_pytorch_keeps_to_one_thread_beside_a_graph_and_gets_the_others_back():
+    torch.get_num_threads()  # a thread's first use of PyTorch sets its count anew
+    with onnx_runtime._torch_threads(2):
+        assert converts(stand_in := OnnxNetwork(plain()))
+        with stand_in.for_a_batch():
+            assert torch.get_num_threads() == 1 and stand_in.graphs
+        assert torch.get_num_threads() == 2
 
 
 @pytest.mark.parametrize("threads", [2, 4], ids=["a picture on each core", "all cores on each picture"])

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -82,7 +83,8 @@ class SamplePredictor:
         stand_in = OnnxNetwork(network) if converts else None
 
         def infer(batch: Tensors) -> Tensors:
-            return inferer(to_unit_range(batch, device), stand_in.refreshed() if stand_in else network)
+            with stand_in.for_a_batch() if stand_in else nullcontext(network) as used:
+                return inferer(to_unit_range(batch, device), used)
 
         self.network, self.inferer, self.device = network, inferer, device
         self.infer = CudaGraphed(infer, "Predicting", device) if device.type == "cuda" else infer

@@ -3,13 +3,16 @@
 import logging
 import threading
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from operator import is_
 from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn
 from torch.nn.modules import module as torch_modules
 
@@ -28,6 +31,16 @@ _TRACEABLE_PACKAGES = {"torch", "timm", "monai", "causal_imaging"}
 _CONVERTING = threading.Lock()  # PyTorch's exporter has global state
 
 
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
+
+
+def _torch_threads(count: int) -> AbstractContextManager[Any]:
+    """For the calling thread alone, which `torch.set_num_threads` is not."""
+    return _openmp().limit(limits=count)
+
+
 class OnnxNetwork(CaseNetwork):
     """Stands in for `network`, and gives its outputs.
 
@@ -42,22 +55,33 @@ class OnnxNetwork(CaseNetwork):
         self._pixels: Counter[Hashable] = Counter()
         self._due: set[Hashable] = set()
         self._converted: _State | None = None
+        self._threads = torch.get_num_threads()
 
     @property
     def reads_prompts(self) -> bool:  # type: ignore[override]
         return getattr(self.network, "reads_prompts", False)
 
-    def refreshed(self) -> "OnnxNetwork":
-        """To be called before each batch. It drops the graphs of a network that has changed since."""
+    @contextmanager
+    def for_a_batch(self) -> Iterator["OnnxNetwork"]:
+        """The graphs of a network that has changed since are dropped.
+
+        Beside a graph, PyTorch keeps to one thread. Its idle ones spin, which would cost the runtime all that it gains.
+        """
         if (converted := self._converted) and converted != _State(self.network):
             self.graphs, self._pixels, self._converted = {}, Counter(), None
         self._due = {shapes for shapes, seen in list(self._pixels.items()) if seen >= PIXELS_BEFORE_CONVERTING}
-        return self
+        self._threads = torch.get_num_threads()
+        with _torch_threads(1 if any(self.graphs.values()) else self._threads):
+            yield self
 
     def forward_cases(self, batch: Mapping[str, Tensor]) -> Tensors:
         shapes = tuple((key, value.shape[1:], value.dtype) for key, value in batch.items())
         if graph := self.graphs.get(shapes):
             return graph(batch)
+        with _torch_threads(self._threads):
+            return self._in_pytorch(batch, shapes)
+
+    def _in_pytorch(self, batch: Mapping[str, Tensor], shapes: Hashable) -> Tensors:
         outputs, picture = run_network(self.network, batch), next(iter(batch.values()))
         self._pixels[shapes] += (len(picture) + _PICTURES_A_PASS) * picture.shape[-2:].numel()
         if shapes in self._due and not _is_traceable(self.network):
@@ -127,7 +151,8 @@ class _State:
         tensors = [each for each in self.objects if isinstance(each, Tensor)]
         # PyTorch counts no write through `.data` or in inference mode, so the values are summed too.
         self.writes = [(each.data_ptr(), each.is_inference() or each._version) for each in tensors]
-        self.sums = [each.sum().item() for each in tensors]
+        with _torch_threads(1):  # a sum's rounding depends on them
+            self.sums = [each.sum().item() for each in tensors]
 
     def __eq__(self, other: Any) -> bool:
         is_same = len(self.objects) == len(other.objects) and all(map(is_, self.objects, other.objects))
