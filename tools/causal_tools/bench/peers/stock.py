@@ -28,6 +28,7 @@ _RATE, _BATCH = 3e-4, 16  # the rate that our pretrained encoder learns at
 def _reading(keys: list[str], image_size: int) -> list[Any]:
     return [
         transforms.LoadImaged(keys, ensure_channel_first=True),
+        transforms.Transposed(keys, (0, 2, 1)),  # MONAI puts a picture's columns first, and our weights know it upright
         transforms.Lambdad("image", methodcaller("expand", 3, -1, -1)),  # workers on Windows cannot be sent a lambda
         transforms.ScaleIntensityd(keys),
         transforms.Resized(keys, (image_size, image_size), mode=("area", "nearest")[: len(keys)]),
@@ -36,7 +37,7 @@ def _reading(keys: list[str], image_size: int) -> list[Any]:
 
 def _moving(keys: list[str], image_size: int) -> list[Any]:
     return [
-        transforms.RandFlipd(keys, prob=0.5, spatial_axis=0),
+        transforms.RandFlipd(keys, prob=0.5, spatial_axis=1),
         transforms.RandAffined(
             keys,
             prob=1.0,
@@ -136,7 +137,7 @@ class Predictor:
     @torch.no_grad()
     def _masks(self, files: Sequence[Path]) -> Any:
         for batch in DataLoader(Dataset([{"image": str(file)} for file in files], self.read), batch_size=_BATCH):
-            logits = self.network(batch["image"].as_tensor().to(self.device)).cpu()
+            logits = self.network(batch["image"].as_tensor().to(self.device)).cpu().transpose(2, 3)
             for plane, case in zip(logits, decollate_batch(batch), strict=True):
                 size, meta = case["image"].meta["spatial_shape"].tolist(), case["image"].meta
                 yield MetaTensor(transforms.Resize(size, mode="bilinear")(plane).as_tensor() > 0, meta=meta)  # type: ignore[attr-defined]
