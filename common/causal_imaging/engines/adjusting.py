@@ -106,7 +106,8 @@ class Adjustment:
                 surprise -= (adjustable_ratios(confounders, answer.classes, answer.counts) * answer.counts).sum(1)
         weights = np.exp(surprise / 2).clip(max=_MOST_REPEATS)
         trainer.batches.weights = torch.from_numpy(weights := weights / weights.mean())
-        present, places = _as_shown(trainer)
+        is_shown = placed or any(answer.structure is not None for answer, _ in adjusted)
+        present, places = _as_shown(trainer) if is_shown else (np.empty(0), None)
         offsets: dict[str, Values] = {}
         for answer, confounders in adjusted:
             if (structure := answer.structure) is None:
