@@ -52,7 +52,8 @@ def test_the_first_batch_waits_for_no_conversion_however_many_passes_it_takes():
 def test_pytorch_keeps_to_one_thread_beside_a_graph_and_gets_the_others_back():
     torch.get_num_threads()  # a thread's first use of PyTorch sets its count anew
     with onnx_runtime._torch_threads(2):
-        assert converts(stand_in := OnnxNetwork(plain()))
+        stand_in = OnnxNetwork(plain())
+        assert converts(stand_in)
         with stand_in.for_a_batch():
             assert torch.get_num_threads() == 1 and stand_in.graphs
         assert torch.get_num_threads() == 2
