@@ -326,4 +326,5 @@ def test_shift_sets_the_peers_beside_ours_on_a_real_column(tmp_path):
     }
     scores = [[r["lesion_probability"] for r in read_rows(file)] for file in tmp_path.rglob("predictions.csv")]
     assert len(set(map(tuple, scores))) == 4
+    assert "Named: our adjustment, told the confounder." in (tmp_path / "out/report.html").read_text()
     assert "For a real confounder" in (tmp_path / "out/methods.txt").read_text()

@@ -13,11 +13,12 @@ from causal_tools.study.options import Names, chosen
 
 @dataclass(frozen=True)
 class Variant:
-    """A row of a table: settings of the train config, and the paper's score for them in percent."""
+    """A row of a table: settings of the train config, the paper's score in percent, and a gloss on its name."""
 
     name: str
     settings: Mapping[str, Any] = field(default_factory=dict)
     published: float | None = None
+    meaning: str | None = None
 
 
 @dataclass(frozen=True)

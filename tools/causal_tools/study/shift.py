@@ -225,7 +225,8 @@ def _write_report(
         f"{sections[0].heading}: the points of {metric_name(results[0].metrics[0])} that each variant loses when this "
         "confounder is reversed."
     )
-    notes = [*cut_off_notes(experiment), *scope.left_out_notes()]
+    glosses = [f"{row.name}: {row.meaning}." for row in table.rows if row.meaning and row.name in results[0].runs]
+    notes = [*glosses, *cut_off_notes(experiment), *scope.left_out_notes()]
     lead = Lead(summary, results[0].tiles(), sections[0].figures[0], [_SYNTHETIC] * is_synthetic, notes)
-    title = f"{experiment.name}: {table.title} under a shift"
+    title = f"{experiment.name}: {table.title}, under a shift"
     write_manuscript(folder, title, lead, sections, design_section(scope, design), " ".join(text))
