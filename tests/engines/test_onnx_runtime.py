@@ -69,6 +69,7 @@ CHANGES = {
     "loaded weights": lambda network: network.load_state_dict(plain().state_dict()),
     "a write through .data": lambda network: network[0].weight.data[1, 2].add_(1),
     "filters in another order": lambda network: network[0].weight.copy_(network[0].weight.flip(0)),
+    "that through .data": lambda network: network[0].weight.data.copy_(network[0].weight.data.flip(0)),
     "a buffer": lambda network: network[1].running_mean.fill_(3),
     "an attribute": lambda network: setattr(network[2], "negative_slope", 0.9),
     "a layer": lambda network: network.append(nn.Tanh().eval()),
@@ -82,6 +83,23 @@ def test_a_network_that_has_changed_is_converted_anew(change):
     assert converts(stand_in)
     change(network)
     assert converts(stand_in)
+
+
+def test_weights_that_are_loaded_during_a_conversion_are_not_missed(monkeypatch):
+    stand_in, convert = OnnxNetwork(network := plain()), OnnxNetwork._convert
+
+    def interrupted(*arguments):
+        monkeypatch.setattr(OnnxNetwork, "_convert", convert)
+        graph = convert(*arguments)
+        network.load_state_dict(plain().state_dict())
+        with stand_in.for_a_batch():  # as another thread's call would
+            return graph
+
+    monkeypatch.setattr(OnnxNetwork, "_convert", interrupted)
+    for _ in range(2):
+        with stand_in.for_a_batch():
+            run_network(stand_in, BATCH)
+    assert OnnxNetwork._convert is convert and converts(stand_in)
 
 
 @pytest.mark.parametrize("is_global", [False, True])

@@ -55,7 +55,7 @@ class OnnxNetwork(CaseNetwork):
         self._pixels: Counter[Hashable] = Counter()
         self._due: set[Hashable] = set()
         self._converted: _State | None = None
-        self._threads = torch.get_num_threads()
+        self._caller = threading.local()
 
     @property
     def reads_prompts(self) -> bool:  # type: ignore[override]
@@ -70,15 +70,16 @@ class OnnxNetwork(CaseNetwork):
         if (converted := self._converted) and converted != _State(self.network):
             self.graphs, self._pixels, self._converted = {}, Counter(), None
         self._due = {shapes for shapes, seen in list(self._pixels.items()) if seen >= PIXELS_BEFORE_CONVERTING}
-        self._threads = torch.get_num_threads()
-        with _torch_threads(1 if any(self.graphs.values()) else self._threads):
+        self._caller.threads = torch.get_num_threads()
+        with _torch_threads(1 if any(self.graphs.values()) else self._caller.threads):
             yield self
 
     def forward_cases(self, batch: Mapping[str, Tensor]) -> Tensors:
-        shapes = tuple((key, value.shape[1:], value.dtype) for key, value in batch.items())
+        threads = self._caller.threads  # a graph keeps the count that it was made with
+        shapes = threads, *((key, value.shape[1:], value.dtype) for key, value in batch.items())
         if graph := self.graphs.get(shapes):
             return graph(batch)
-        with _torch_threads(self._threads):
+        with _torch_threads(threads):
             return self._in_pytorch(batch, shapes)
 
     def _in_pytorch(self, batch: Mapping[str, Tensor], shapes: Hashable) -> Tensors:
@@ -89,8 +90,11 @@ class OnnxNetwork(CaseNetwork):
         elif shapes in self._due:
             with _CONVERTING:
                 if shapes not in self.graphs and len(self.graphs) < _MOST_GRAPHS:
-                    self._converted = self._converted or _State(self.network)
-                    self.graphs[shapes] = self._convert(batch, outputs)
+                    state = self._converted or _State(self.network)
+                    graph = self._convert(batch, outputs)
+                    if state == _State(self.network):  # another thread may have loaded weights meanwhile
+                        self.graphs[shapes] = graph
+                        self._converted = state
         return outputs
 
     def _convert(self, batch: Mapping[str, Tensor], expected: Tensors) -> "_Graph | None":
@@ -99,7 +103,7 @@ class OnnxNetwork(CaseNetwork):
             for name, found in graph({key: value[-1:] for key, value in batch.items()}).items():
                 torch.testing.assert_close(found, expected[name][-1:], rtol=_TOLERANCE, atol=_TOLERANCE)
         except Exception as error:  # the exporter and the runtime have many error types, and PyTorch still answers
-            logger.info("Predicting without ONNX Runtime: %s", str(error).strip().partition("\n")[0])
+            logger.warning("Predicting without ONNX Runtime: %s", str(error).strip().partition("\n")[0])
             return None
         return graph
 
@@ -149,14 +153,18 @@ class _State:
                 self.objects += held.values()
             self.objects += _hooks(module)
         tensors = [each for each in self.objects if isinstance(each, Tensor)]
-        # PyTorch counts no write through `.data` or in inference mode, so the values are summed too.
+        # PyTorch counts no write through `.data` or in inference mode, so each row is summed too.
         self.writes = [(each.data_ptr(), each.is_inference() or each._version) for each in tensors]
         with _torch_threads(1):  # a sum's rounding depends on them
-            self.sums = [each.sum().item() for each in tensors]
+            self.sums = [each.sum(tuple(range(1, each.ndim))) if each.ndim > 1 else each.clone() for each in tensors]
 
     def __eq__(self, other: Any) -> bool:
         is_same = len(self.objects) == len(other.objects) and all(map(is_, self.objects, other.objects))
-        return is_same and self.writes == other.writes and np.array_equal(self.sums, other.sums, equal_nan=True)
+        return is_same and self.writes == other.writes and all(map(_are_equal, self.sums, other.sums))
+
+
+def _are_equal(first: Tensor, second: Tensor) -> bool:
+    return torch.equal(first, second) or torch.equal(first.nan_to_num(), second.nan_to_num())
 
 
 def _hooks(module: nn.Module) -> list[Any]:

@@ -1,6 +1,6 @@
 """TorchScript by tracing. The networks pass records and dictionaries about, which its compiler does not take.
 
-PyTorch is retiring `torch.jit`, so only exports touch it: importing this module, training and predicting do not.
+PyTorch is retiring `torch.jit`, so importing this module and training do not touch it, and predicting can do without.
 """
 
 import warnings
