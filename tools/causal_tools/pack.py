@@ -130,7 +130,8 @@ def _installed_versions(requirements: str) -> dict[str, str]:
 
 def _code(folder: Path, bundle: Configs, configs: dict[str, Any], is_old: bool) -> Iterator[tuple[str, bytes]]:
     """The packages that the configs name: the bundle's own copies where it has them, else the installed ones."""
-    texts = _texts([configs, *map(bundle.read, CONFIGS)])
+    run = [config for name, config in configs.items() if not name.endswith("studies.json")]  # the studies read that
+    texts = _texts([*run, *map(bundle.read, CONFIGS)])
     named = {text.partition(".")[0] for key, text in texts if key == "_target_" and "." in text}
     ours = {_LIBRARY.name, *installed_bundles()}
     for package in sorted(named.union([bundle.bundle] if bundle.package else []) - {"monai", "torch", "ignite"}):
