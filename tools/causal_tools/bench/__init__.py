@@ -39,7 +39,7 @@ def inference(bundle: str = "mambo_net", test_cases: int | None = None, label: b
     Args:
         test_cases: predict only this many of the test cases, evenly spread.
         label: also time a prediction through MONAI Label.
-        settings: --dataset_dir and --cases with `test` rows, and any for the inference config.
+        settings: --dataset_dir and --cases with `test` rows, and --device.
     """
     from causal_tools.bench.inference import compare_inference
 

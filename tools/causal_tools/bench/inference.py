@@ -65,6 +65,8 @@ def timings_table(timings: dict[str, Timings], stock: Timings) -> str:
 
 def compare_inference(bundle: str, test_cases: int | None, label: bool, settings: dict[str, Any]) -> None:
     folder, data_settings = bundle_folder(bundle), {name: settings.pop(name, None) for name in DATA_SETTINGS}
+    for name in settings.keys() - {"device"}:
+        raise UserError(f"Stock MONAI would not get --{name}. Give a bundle that was trained so in --bundle.")
     predictor = load(folder, **settings)
     if predictor.workflow.parser.get("labels") or predictor.workflow.parser.get("classes"):
         raise UserError("The peers are compared with a bundle that outlines one structure, such as mambo_net.")

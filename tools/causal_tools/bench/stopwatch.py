@@ -49,8 +49,9 @@ def run_python(*arguments: object, **settings: object) -> Finished:
 
 
 def warm_milliseconds[T](call: Callable[[T], object], inputs: Sequence[T]) -> float:
-    """The median of up to 40 calls, or of those that start within ten seconds, after as many to warm up."""
-    _seconds_of_calls(call, inputs[::-1])
+    """The median of up to 40 calls, or of those that start within ten seconds, after twice as many to warm up."""
+    for _ in range(2):  # with one look a scan, ONNX Runtime takes over after about 60
+        _seconds_of_calls(call, inputs[::-1])
     return 1000 * median(_seconds_of_calls(call, inputs))
 
 

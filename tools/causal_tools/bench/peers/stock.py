@@ -29,10 +29,14 @@ def _reading(keys: list[str], image_size: int) -> list[Any]:
     return [
         transforms.LoadImaged(keys, ensure_channel_first=True),
         transforms.Transposed(keys, (0, 2, 1)),  # MONAI puts a picture's columns first, and our weights know it upright
-        transforms.Lambdad("image", methodcaller("expand", 3, -1, -1)),  # workers on Windows cannot be sent a lambda
         transforms.ScaleIntensityd(keys),
         transforms.Resized(keys, (image_size, image_size), mode=("area", "nearest")[: len(keys)]),
     ]
+
+
+def _in_colour() -> Any:
+    """Last, so that a grey picture is worked on as one channel."""
+    return transforms.Lambdad("image", methodcaller("expand", 3, -1, -1))  # workers on Windows cannot be sent a lambda
 
 
 def _moving(keys: list[str], image_size: int) -> list[Any]:
@@ -87,7 +91,7 @@ def _trainer(
 ) -> SupervisedTrainer:
     on_gpu = device.type == "cuda"
     workers = min(8, os.cpu_count() or 1) if on_gpu else 0  # on a CPU, workers would only take the network's cores
-    dataset = CacheDataset(files, transforms.Compose(steps), progress=False)
+    dataset = CacheDataset(files, transforms.Compose([*steps, _in_colour()]), progress=False)
     loader = DataLoader(
         dataset, workers, batch_size=batch_size, shuffle=True, persistent_workers=on_gpu, pin_memory=on_gpu
     )
@@ -132,7 +136,7 @@ class Predictor:
         network, image_size = _untrained(model / "config.json")
         network.load_state_dict(torch.load(model / "weights.pt"))
         self.network, self.device = network.to(device).eval(), device
-        self.read = transforms.Compose(_reading(["image"], image_size))
+        self.read = transforms.Compose([*_reading(["image"], image_size), _in_colour()])
 
     @torch.no_grad()
     def _masks(self, files: Sequence[Path]) -> Any:
